@@ -1,0 +1,33 @@
+"""What a search for images returns."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    path: Path  # absolute
+    name: str  # with forward slashes: relative to the folder, or as the list has it
+    label: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Listing:
+    entries: list[Entry]
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A line of a list or table, before its file is looked for."""
+
+    line: int
+    name: str
+    label: str | None
+    maybe_title: bool = False  # then a file that does not exist is no mistake

@@ -1,0 +1,47 @@
+"""From a path that a user gives to the images it stands for."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pcam.catalog.entries import Entry, Listing
+from pcam.catalog.filetypes import is_image
+from pcam.catalog.folders import read_folder
+from pcam.catalog.listed import read_listed
+from pcam.catalog.walk import walk
+from pcam.errors import UserError
+
+
+def find_images(path: str | os.PathLike[str], *, labelled: bool = True) -> Listing:
+    """The images of a folder, a list file, a table or one image file. Nothing is decoded."""
+    with _readable(path) as given:
+        if given.is_dir():
+            return read_folder(given, labelled=labelled)
+        if is_image(given):
+            return Listing([Entry(given, given.name)])
+        return read_listed(given, labelled=labelled)
+
+
+def iter_images(path: str | os.PathLike[str]) -> Iterator[Entry]:
+    """The same images without labels. A folder of any size takes bounded memory."""
+    with _readable(path) as given:
+        if given.is_dir():
+            yield from (item for item in walk(given) if isinstance(item, Entry))
+        else:
+            yield from find_images(given, labelled=False).entries
+
+
+@contextmanager
+def _readable(path: str | os.PathLike[str]) -> Iterator[Path]:
+    given = Path(path).expanduser().absolute()
+    try:
+        yield given.parent.resolve() / given.name if given.name != ".." else given.resolve()
+    except FileNotFoundError as error:
+        raise UserError(
+            f"{path} does not exist. Give a folder of images, a list file or a table."
+        ) from error
+    except OSError as error:
+        raise UserError(
+            f"Cannot read {path}: {error.strerror or error}. Check the path and its permissions."
+        ) from error

@@ -1,0 +1,84 @@
+"""Decoding every listed image once, so that a bad file shows before training."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from pcam.catalog.entries import Entry, Listing, Skipped
+from pcam.catalog.messages import bullets
+from pcam.data.images import ImageError, decode_image, read_bytes, upright_size
+from pcam.errors import UserError
+
+_MAX_THREADS = 4  # each may hold an image of the largest size
+_FILES_A_TASK = 64
+
+
+@dataclass(frozen=True, slots=True)
+class ImageRecord:
+    entry: Entry
+    sha256: str
+    width: int  # upright
+    height: int
+
+
+@dataclass(frozen=True)
+class Inventory:
+    images: list[ImageRecord]
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+def inspect_images(
+    listing: Listing,
+    *,
+    max_unreadable: float = 0.05,
+    progress: Callable[[int], None] | None = None,
+) -> Inventory:
+    """Hash and decode each image, and skip unreadable ones up to the share `max_unreadable`.
+
+    `progress` is given the number of files done since its last call, as `tqdm.update` is.
+    """
+    total = len(listing.entries)
+    if not total:
+        raise UserError(
+            "No images found. Give a folder, list file or table of JPEG, PNG, TIFF, WebP or "
+            "BMP files." + (f" Skipped:\n{_named(listing.skipped)}" if listing.skipped else "")
+        )
+    results: list[ImageRecord | Skipped] = []
+    for batch in _inspect_in_threads(listing.entries):
+        results += batch
+        if progress:
+            progress(len(batch))
+    unreadable = [result for result in results if isinstance(result, Skipped)]
+    if len(unreadable) / total > max_unreadable:
+        raise UserError(
+            f"{len(unreadable):,} of {total:,} images ({len(unreadable) / total:.1%}) cannot be "
+            f"read, and at most {100 * max_unreadable:g}% may be skipped:\n{_named(unreadable)}\n"
+            "Replace or remove them. `pcam check PATH --json` lists them all."
+        )
+    images = [result for result in results if isinstance(result, ImageRecord)]
+    return Inventory(images, listing.skipped + unreadable)
+
+
+def _inspect_in_threads(entries: Sequence[Entry]) -> Iterator[list[ImageRecord | Skipped]]:
+    batches = (entries[at : at + _FILES_A_TASK] for at in range(0, len(entries), _FILES_A_TASK))
+    threads = min(_MAX_THREADS, os.cpu_count() or 1)
+    # The decoder's own warning filters are not thread-safe; this puts the caller's back.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(lambda batch: [_inspect(entry) for entry in batch], batches)
+
+
+def _inspect(entry: Entry) -> ImageRecord | Skipped:
+    try:
+        data = read_bytes(entry.path)
+        decode_image(data, entry.name, min_side=1)
+        width, height = upright_size(data, entry.name)
+    except ImageError as error:
+        return Skipped(entry.name, error.reason)
+    return ImageRecord(entry, hashlib.sha256(data).hexdigest(), width, height)
+
+
+def _named(skipped: Sequence[Skipped]) -> str:
+    return bullets([f"{item.path}: {item.reason}" for item in skipped])

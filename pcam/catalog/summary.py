@@ -1,0 +1,64 @@
+"""What `pcam check` reports."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from pcam.catalog.entries import Entry
+from pcam.catalog.inventory import Inventory
+from pcam.catalog.messages import bullets
+
+_CLASSES_SHOWN = 70
+_COPIES_SHOWN = 5
+
+
+def summarise(inventory: Inventory) -> dict[str, Any]:
+    """Counts, imbalance and identical files, ready for JSON."""
+    entries = [image.entry for image in inventory.images]
+    counts = Counter(entry.label for entry in entries if entry.label is not None)
+    by_content: dict[str, list[Entry]] = defaultdict(list)
+    for image in inventory.images:
+        by_content[image.sha256].append(image.entry)
+    copies = [group for group in by_content.values() if len(group) > 1]
+    conflicts = [group for group in copies if len({entry.label for entry in group} - {None}) > 1]
+    return {
+        "images": len(entries),
+        "classes": dict(sorted(counts.items())),
+        "skipped": [asdict(item) for item in inventory.skipped],
+        "unlabelled": len(entries) - counts.total(),
+        "imbalance": max(counts.values()) / min(counts.values()) if counts else None,
+        "duplicates": [[entry.name for entry in group] for group in copies],
+        "conflicts": [[entry.name for entry in group] for group in conflicts],
+    }
+
+
+def describe(summary: Mapping[str, Any]) -> str:
+    """A summary as text, with long lists shortened."""
+    classes = summary["classes"]
+    lines = [f"Images: {summary['images']:,}"]
+    if summary["unlabelled"]:
+        lines.append(f"Unlabelled: {summary['unlabelled']:,}")
+    if classes:
+        lines.append(f"Classes: {len(classes):,}")
+        lines.append(bullets([f"{name}: {n:,}" for name, n in classes.items()], _CLASSES_SHOWN))
+        largest, smallest = max(classes, key=classes.get), min(classes, key=classes.get)
+        if largest != smallest:
+            lines.append(
+                f"Imbalance: {summary['imbalance']:.1f} to 1 ({largest} has {classes[largest]:,}, "
+                f"{smallest} has {classes[smallest]:,})"
+            )
+    sections = {
+        "Skipped": [f"{item['path']}: {item['reason']}" for item in summary["skipped"]],
+        "Groups of duplicates": [_equated(group) for group in summary["duplicates"]],
+        "Duplicates under different labels": [_equated(group) for group in summary["conflicts"]],
+    }
+    for title, items in sections.items():
+        if items:
+            lines += [f"{title}: {len(items):,}", bullets(items)]
+    return "\n".join(lines)
+
+
+def _equated(names: list[str]) -> str:
+    more = len(names) - _COPIES_SHOWN
+    return " = ".join(names[:_COPIES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

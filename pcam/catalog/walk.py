@@ -1,0 +1,62 @@
+"""Walking a folder for images."""
+
+import os
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from pcam.catalog.entries import Entry, Skipped
+from pcam.catalog.filetypes import is_image
+
+_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"}
+# Sorting a whole folder would take memory in proportion to its size.
+_SORTED_AT_ONCE = 50_000
+
+
+def walk(root: Path) -> Iterator[Entry | Skipped]:
+    """Every image below `root`, unlabelled, and every other visible file with a reason."""
+    real_root = root.resolve()
+
+    def visit(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[Entry | Skipped]:
+        real = folder.resolve()
+        if real in above:
+            yield Skipped(prefix, "link back to a folder above it")
+            return
+        if prefix and folder.is_symlink() and _is_visible_in(real_root, real):
+            yield Skipped(prefix, "link to a folder that is already listed")
+            return
+        empty = True
+        for child in _children(folder):
+            empty = False
+            name, path = prefix + child.name, folder / child.name
+            printable = name.encode(errors="backslashreplace").decode()
+            try:
+                if printable != name:  # no table or JSON file could hold it
+                    yield Skipped(printable, "name is not valid UTF-8")
+                elif child.is_dir():
+                    yield from visit(path, name + "/", above | {real, *real.parents})
+                elif child.is_file() and is_image(path):
+                    yield Entry(path, name)
+                else:
+                    yield Skipped(name, "not an image" if path.exists() else "broken link")
+            except OSError as error:
+                yield Skipped(name, (error.strerror or "unreadable").lower())
+        if empty and prefix:
+            yield Skipped(prefix, "empty folder")
+
+    return visit(root, "", frozenset())
+
+
+def _children(folder: Path) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as scan:
+        visible = (child for child in scan if not _is_hidden(child.name))
+        while batch := sorted(islice(visible, _SORTED_AT_ONCE), key=lambda child: child.name):
+            yield from batch
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_FILES
+
+
+def _is_visible_in(root: Path, path: Path) -> bool:
+    return path.is_relative_to(root) and not any(map(_is_hidden, path.relative_to(root).parts))
