@@ -67,7 +67,7 @@ def _meant_by(written: str, names: Sequence[str]) -> list[str]:
 
 def _by_spelling(source: Sequence[str], target: Sequence[str]) -> dict[str, str]:
     source_groups = _grouped(source, spelling_key)
-    joined = {}
+    joined: dict[str, str] = {}
     for key, names in _grouped(target, spelling_key).items():
         partners = source_groups.get(key, [])
         if set(names) <= set(partners):

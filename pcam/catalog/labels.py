@@ -8,20 +8,29 @@ from dataclasses import replace
 from pcam.catalog.entries import Row
 from pcam.catalog.names import is_container, spelling_key
 
+# pandas writes 3 as 3.0 in a column with gaps, and NumPy as 3.000e+00.
+_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?([eE]\+\d\d)?")
+
 
 def name_classes(rows: Sequence[Row]) -> list[Row]:
     counts = Counter(row.label for row in rows if row.label is not None)
-    if all(re.fullmatch(r"-?\d+(\.0+)?", label) for label in counts):
-        names = _names_of_numbers(rows)
-    else:
-        names = _commonest_spellings(counts)
+    numbers = _class_numbers(list(counts))
+    names = _names_of_numbers(rows, numbers) if numbers else _commonest_spellings(counts)
     return [replace(row, label=names.get(row.label or "")) for row in rows]
 
 
-def _names_of_numbers(rows: Sequence[Row]) -> dict[str, str]:
+def _class_numbers(labels: Sequence[str]) -> dict[str, str]:
+    """Each label as a plain whole number, or nothing where the labels are names."""
+    if not all(_NUMBER.fullmatch(label) and float(label).is_integer() for label in labels):
+        return {}
+    padded = [label for label in labels if re.fullmatch(r"0\d+", label)]
+    if padded and min(map(int, padded)) > 1:  # `007` is a name, unless the count starts `001`
+        return {}
+    return {label: label if label in padded else str(int(float(label))) for label in labels}
+
+
+def _names_of_numbers(rows: Sequence[Row], numbers: dict[str, str]) -> dict[str, str]:
     """Folder names where they match the numbers one to one, as lists number in any order."""
-    # pandas writes 3 as 3.0 in a column with gaps.
-    numbers = {row.label: row.label.partition(".")[0] for row in rows if row.label is not None}
     if set(numbers.values()) != {"-1", "1"}:  # otherwise -1 is the usual mark for no label
         numbers = {label: number for label, number in numbers.items() if number != "-1"}
     pairs = {(numbers[row.label], _folder(row.name)) for row in rows if row.label in numbers}

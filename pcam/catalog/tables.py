@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from pcam.catalog.entries import Row
-from pcam.catalog.filetypes import has_image_suffix
+from pcam.catalog.filetypes import IMAGE_SUFFIX, has_image_suffix
 from pcam.catalog.names import spelling_key
 from pcam.errors import UserError
 
@@ -22,6 +22,7 @@ _LABEL_COLUMNS = (
 )
 _DELIMITERS = "\t;,|"
 _SAMPLE = 200
+_PATH_THEN_SPACE = re.compile(rf"{IMAGE_SUFFIX}\s", re.IGNORECASE)
 
 Record = tuple[int, list[str]]  # line number, cells
 
@@ -38,6 +39,9 @@ def parse_table(path: Path, lines: Sequence[str], *, labelled: bool) -> list[Row
     )
     above = records[: _SAMPLE if first_image is None else first_image]
     headers = [at for at, (_, cells) in enumerate(above) if _is_header(cells)]
+    is_table = bool(headers) and first_image is not None
+    if not is_table and any(_PATH_THEN_SPACE.search(cells[0]) for _, cells in above):
+        return None  # a list, with the delimiter only in its title or on some lines
     if headers:
         # A title may name a column too, but hardly as many as the header does.
         at = max(reversed(headers), key=lambda at: _known_columns(records[at][1]))
@@ -90,12 +94,8 @@ def _known_columns(cells: Sequence[str]) -> int:
 
 
 def _is_header(cells: Sequence[str]) -> bool:
-    return len(cells) > 1 and _known_columns(cells) > 0 and _is_more_than_a_title(cells)
-
-
-def _is_more_than_a_title(cells: Sequence[str]) -> bool:
-    """Spreadsheets pad a title with empty cells; pandas leaves only the first one empty."""
-    return any(cells[1:])
+    # Spreadsheets pad a title with empty cells; pandas leaves only a header's first one empty.
+    return any(cells[1:]) and _known_columns(cells) > 0
 
 
 def _column_key(name: str) -> str:
@@ -160,7 +160,8 @@ def _row(
     line, cells = record
     by_column: dict[int | None, str] = dict(enumerate(cells))
     name, label = by_column.get(path_at, ""), by_column.get(label_at, "").strip()
-    maybe_title = maybe_title or cells[0].startswith("#")
+    is_comment = cells[0].startswith("#") and (path_at == 0 or not has_image_suffix(name))
+    maybe_title = maybe_title or is_comment
     if "\n" in name + label and not maybe_title:
         raise UserError(f"{path}, line {line}: a value spans lines. Look for an unclosed quote.")
     return Row(line, name, label or None, maybe_title)

@@ -1,0 +1,24 @@
+"""Unsupervised domain adaptation of Vision Transformers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pcam.data.images import read_image
+    from pcam.model import load
+    from pcam.pairing.neighbours import nearest_pairs
+
+__all__ = ["load", "nearest_pairs", "read_image"]
+
+# Imported on first use: torch takes seconds, and `pcam --help` does not need it.
+_HOMES = {
+    "load": "pcam.model",
+    "nearest_pairs": "pcam.pairing.neighbours",
+    "read_image": "pcam.data.images",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pcam' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

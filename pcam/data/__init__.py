@@ -1,0 +1,1 @@
+"""Images on disk, and batches of them."""

@@ -1,0 +1,98 @@
+"""Training batches. Each is a function of the seed and its number, so a run can resume anywhere."""
+
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcam.data.image_set import ImageSet
+from pcam.data.views import WHOLE, Augmentation
+
+
+class Batch(NamedTuple):
+    """Normalised images (B, 3, S, S) and labels (B,). For paired methods, rows are pairs."""
+
+    source: Tensor
+    source_labels: Tensor
+    target: Tensor | None = None
+    pseudo_labels: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that training may know. There is no place for target labels."""
+
+    source: ImageSet
+    source_labels: Tensor
+    target: ImageSet | None = None
+
+
+@dataclass(frozen=True)
+class Curriculum:
+    """What a round of training draws from. Without pairs, each domain is drawn on its own."""
+
+    pairs: Tensor | None = None
+    pseudo_labels: Tensor | None = None
+    source_boxes: Tensor | None = None
+    target_boxes: Tensor | None = None
+
+    def state_dict(self) -> dict[str, Tensor | None]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+@lru_cache(maxsize=8)
+def _shuffled(count: int, seed: tuple[int, ...]) -> np.ndarray:
+    return np.random.default_rng(seed).permutation(count)
+
+
+def draw(count: int, positions: range, seed: tuple[int, ...]) -> list[int]:
+    """These positions of an endless sequence of shuffles of `range(count)`."""
+    return [int(_shuffled(count, (*seed, p // count))[p % count]) for p in positions]
+
+
+@dataclass(frozen=True)
+class Batches(torch.utils.data.Dataset):
+    """Batch `number` of a run, as uint8 pixels."""
+
+    task: Task
+    curriculum: Curriculum
+    batch_size: int
+    image_size: int
+    augmentation: Augmentation
+    seed: int
+
+    def __getitem__(self, number: int) -> Batch:
+        task, curriculum = self.task, self.curriculum
+        positions = range(number * self.batch_size, (number + 1) * self.batch_size)
+        if curriculum.pairs is not None:
+            chosen = draw(len(curriculum.pairs), positions, (self.seed, 0))
+            sources, targets = curriculum.pairs[chosen].T.tolist()
+        else:
+            sources = draw(len(task.source), positions, (self.seed, 1))
+            targets = draw(len(task.target), positions, (self.seed, 2)) if task.target else []
+        source = self._views(task.source, sources, curriculum.source_boxes, positions, stream=3)
+        if task.target is None:
+            return Batch(source, task.source_labels[sources])
+        target = self._views(task.target, targets, curriculum.target_boxes, positions, stream=4)
+        labels = curriculum.pseudo_labels
+        return Batch(
+            source, task.source_labels[sources], target, None if labels is None else labels[targets]
+        )
+
+    def _views(
+        self,
+        images: ImageSet,
+        indices: list[int],
+        boxes: Tensor | None,
+        positions: range,
+        stream: int,
+    ) -> Tensor:
+        views = []
+        for index, position in zip(indices, positions, strict=True):
+            box = WHOLE if boxes is None else boxes[index].tolist()
+            seed = (self.seed, stream, position)
+            views.append(images.view(index, box, self.image_size, self.augmentation, seed))
+        return torch.stack(views)

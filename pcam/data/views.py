@@ -1,0 +1,120 @@
+"""From an image to the square of pixels that a model sees.
+
+A box is (left, top, right, bottom), in fractions of the image's width and height.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor
+from torchvision.transforms.v2 import functional as transforms
+
+from pcam.settings import Fraction, Settings
+
+WHOLE = (0.0, 0.0, 1.0, 1.0)
+
+
+class Preprocessing(Settings):
+    """Take the central `centre_crop` of each side, and resize it bilinearly to a square."""
+
+    size: PositiveInt
+    centre_crop: float = Field(1.0, gt=0, le=1)
+    mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.5, 0.5, 0.5)
+
+    @property
+    def box(self) -> tuple[float, float, float, float]:
+        margin = (1 - self.centre_crop) / 2
+        return (margin, margin, 1 - margin, 1 - margin)
+
+
+class Augmentation(Settings):
+    zoom: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
+    """Range of magnification. Below 1, the surroundings show, black beyond the image."""
+    stretch: float = Field(1.0, ge=1)
+    """Largest change of the aspect ratio."""
+    rotate: float = Field(0.0, ge=0, le=180)
+    """Largest angle, in degrees."""
+    flip: bool = False
+    colour: Fraction = 0.0
+    """Largest relative change of brightness, contrast and saturation."""
+    greyscale: Fraction = 0.0
+    """Share of images turned grey."""
+
+    @model_validator(mode="after")
+    def _check_order(self) -> "Augmentation":
+        if self.zoom[0] > self.zoom[1]:
+            raise ValueError("zoom must be [smallest, largest].")
+        return self
+
+
+def plain_view(image: Image.Image, box: Sequence[float], size: int) -> Image.Image:
+    """Crop and resize (PCaM, Eq. 8-9)."""
+    width, height = image.size
+    left, top, right, bottom = box
+    region = (left * width, top * height, right * width, bottom * height)
+    return image.resize((size, size), Image.Resampling.BILINEAR, box=region)
+
+
+def augmented_view(
+    image: Image.Image,
+    box: Sequence[float],
+    size: int,
+    augmentation: Augmentation,
+    random: np.random.Generator,
+) -> Image.Image:
+    zoom = random.uniform(*augmentation.zoom)
+    stretch = augmentation.stretch ** random.uniform(-0.5, 0.5)
+    spans = np.array([box[2] - box[0], box[3] - box[1]])
+    sides = spans / zoom * [stretch, 1 / stretch]
+    corner = np.asarray(box[:2]) + (spans - sides) * random.random(2)
+    view = _padded_view(image, [*corner, *(corner + sides)], size)
+    if augmentation.rotate:
+        angle = random.uniform(-augmentation.rotate, augmentation.rotate)
+        view = view.rotate(angle, Image.Resampling.BILINEAR)
+    if augmentation.flip and random.random() < 0.5:
+        view = view.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    if augmentation.colour:
+        factors = 1 + random.uniform(-augmentation.colour, augmentation.colour, 3)
+        view = transforms.adjust_brightness(view, factors[0])
+        view = transforms.adjust_contrast(view, factors[1])
+        view = transforms.adjust_saturation(view, factors[2])
+    if random.random() < augmentation.greyscale:
+        view = transforms.rgb_to_grayscale(view, num_output_channels=3)
+    return view
+
+
+def _padded_view(image: Image.Image, box: Sequence[float], size: int) -> Image.Image:
+    width, height = image.size
+    left, top, right, bottom = np.multiply(box, (width, height, width, height)).tolist()
+    x, y = math.floor(left), math.floor(top)
+    padded = image.crop((x, y, math.ceil(right), math.ceil(bottom)))
+    region = (left - x, top - y, right - x, bottom - y)
+    return padded.resize((size, size), Image.Resampling.BILINEAR, box=region)
+
+
+def to_pixels(view: Image.Image) -> Tensor:
+    """(3, S, S) of uint8, a quarter the size of floats on the way to the device."""
+    return torch.from_numpy(np.array(view)).permute(2, 0, 1)
+
+
+def normalise(images: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+    """`images` are uint8, or floats in [0, 1]."""
+    if images.dtype == torch.uint8:
+        images = images / 255
+    return (images - mean[:, None, None]) / std[:, None, None]
+
+
+def within(outer: Tensor, inner: Tensor) -> Tensor:
+    """Boxes `inner`, given in fractions of `outer`, in fractions of the image."""
+    corner, sides = outer[..., :2], outer[..., 2:] - outer[..., :2]
+    placed = torch.cat([corner + inner[..., :2] * sides, corner + inner[..., 2:] * sides], dim=-1)
+    return placed.clamp(0, 1)
+
+
+def box_area(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2:] - boxes[..., :2]).prod(dim=-1)

@@ -1,0 +1,35 @@
+"""Versions of stored formats."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pcam.errors import UserError
+
+
+def check_version(found: object, supported: int, what: object) -> None:
+    if not isinstance(found, int) or isinstance(found, bool) or found < 1:
+        raise UserError(f"{what} has no valid format_version. Was it written by pcam?")
+    if found > supported:
+        raise UserError(
+            f"{what} has format_version {found}, and this pcam reads up to {supported}. "
+            "Upgrade pcam."
+        )
+
+
+def write_json(path: Path, content: Mapping[str, Any], version: int = 1) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    text = json.dumps({"format_version": version, **content}, indent=2, ensure_ascii=False)
+    path.write_text(text + "\n", encoding="utf-8")
+
+
+def read_json(path: Path, version: int = 1) -> dict[str, Any]:
+    """The content of a file from `write_json`, less its version."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {path}: {error}. Restore the file.") from None
+    found = content.pop("format_version", None) if isinstance(content, dict) else None
+    check_version(found, version, path)
+    return content

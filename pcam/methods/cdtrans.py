@@ -1,0 +1,129 @@
+"""CDTrans (Xu et al., ICLR 2022): a fusion stream across a pair teaches the target stream."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor
+from torch.nn import functional as F
+
+from pcam.data.batches import Batch, Curriculum, Task
+from pcam.data.loading import Loader
+from pcam.methods.base import Method, MethodSettings, Outlook, both_domains
+from pcam.pairing.pairs import PairingSettings, make_pairs
+from pcam.vit import blocks
+
+MapMaker = Callable[[Tensor, Tensor], Tensor]
+
+
+class CDTransSettings(MethodSettings):
+    target_weight: NonNegativeFloat = 1.0
+    distillation_weight: NonNegativeFloat = 1.0
+    temperature: PositiveFloat = 1.0
+    refresh_pairs: bool = True
+    pairing: PairingSettings = PairingSettings()
+
+
+class Streams(NamedTuple):
+    """The logits of the three streams, and each layer's map if any were asked for."""
+
+    source: Tensor
+    target: Tensor
+    fusion: Tensor
+    maps: list[Tensor]
+
+
+def run_streams(
+    vit: VisionTransformer, pairs: Tensor, make_map: MapMaker | None = None
+) -> Streams:
+    """Run source images, then as many target images, and the fusion stream between them.
+
+    The fusion stream adds attention of source queries on target keys and values. It supplies
+    none of these itself, so its tokens never interact, and only the rows that the head reads
+    are computed. `make_map(source queries, target keys)` sees each layer.
+    """
+    count, rows = len(pairs) // 2, blocks.readout_rows(vit)
+
+    def step(block: Block, tokens: Tensor, fusion: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        last = block is vit.blocks[-1]
+        query, key, value, gate = blocks.project(
+            block, tokens, rows if last and make_map is None else None
+        )
+        layer_map = None if make_map is None else make_map(query[:count], key[count:])
+        crossed = blocks.attend(block, query[:count, :, :rows], key[count:], value[count:])
+        fusion_gate = None if gate is None else gate[:count, :rows]
+        fusion = blocks.complete(block, fusion, crossed, fusion_gate)
+        if last:
+            query, gate = query[:, :, :rows], None if gate is None else gate[:, :rows]
+        tokens = blocks.complete(block, tokens, blocks.attend(block, query, key, value), gate)
+        return tokens, fusion, layer_map
+
+    tokens = blocks.embed(vit, pairs)
+    fusion, maps = tokens[count:, :rows], []
+    for block in vit.blocks:
+        tokens, fusion, layer_map = blocks.recomputed(vit, step, block, tokens, fusion)
+        if layer_map is not None:
+            maps.append(layer_map)
+    _, logits = blocks.read_out(vit, torch.cat([tokens, fusion]))
+    return Streams(logits[:count], logits[count : 2 * count], logits[2 * count :], maps)
+
+
+def distillation_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    """Cross-entropy against the teacher's softmax, which CDTrans does not detach."""
+    return F.cross_entropy(student / temperature, (teacher / temperature).softmax(dim=1))
+
+
+class CDTrans(Method):
+    """Rows of a batch are pairs, and it needs `pseudo_labels`."""
+
+    Settings = CDTransSettings
+    settings: CDTransSettings
+
+    def forward(self, batch: Batch, progress: float | Tensor) -> dict[str, Tensor]:
+        return self.pair_losses(run_streams(self.vit, both_domains(batch)), batch)
+
+    def pair_losses(self, streams: Streams, batch: Batch) -> dict[str, Tensor]:
+        """PCaM, Eq. 12-14."""
+        if batch.pseudo_labels is None:
+            raise ValueError("This method needs the target's pseudo-labels in each batch.")
+        settings = self.settings
+        losses = {"source": self.source_loss(streams.source, batch.source_labels)}
+        if settings.target_weight:
+            loss = F.cross_entropy(streams.target, batch.pseudo_labels)
+            losses["target"] = settings.target_weight * loss
+        if settings.distillation_weight:
+            loss = distillation_loss(streams.target, streams.fusion, settings.temperature)
+            losses["distillation"] = settings.distillation_weight * loss
+        return losses
+
+    def prepare(self, task: Task, loader: Loader, given: Curriculum) -> Curriculum:
+        if given.pairs is not None:
+            return given
+        assert task.target is not None
+        source, target = self.survey(task.source, loader), self.survey(task.target, loader)
+        return self.paired(given, task, source, target)
+
+    def refresh(
+        self, task: Task, loader: Loader, previous: Curriculum, target: Outlook
+    ) -> Curriculum:
+        if not self.settings.refresh_pairs:
+            return previous
+        return self.paired(previous, task, self.survey(task.source, loader), target)
+
+    def paired(
+        self, curriculum: Curriculum, task: Task, source: Outlook, target: Outlook
+    ) -> Curriculum:
+        pairing = make_pairs(
+            source.features,
+            task.source_labels,
+            target.features,
+            target.probabilities,
+            self.settings.pairing,
+        )
+        return replace(curriculum, pairs=pairing.pairs, pseudo_labels=pairing.pseudo_labels)
+
+
+METHOD = CDTrans

@@ -1,0 +1,93 @@
+"""FFTAT (Yu et al., WACV 2025): TVT with a transferability graph and feature fusion."""
+
+import torch
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor
+from torch.nn import functional as F
+
+from pcam import ranks
+from pcam.data.batches import Batch
+from pcam.methods.adversarial import reversal_strength, transferability
+from pcam.methods.base import both_domains
+from pcam.methods.tvt import TVT, TVTSettings
+from pcam.settings import Fraction
+from pcam.vit import blocks
+
+
+class FFTATSettings(TVTSettings):
+    graph: bool = True
+    fusion: Fraction = 1.0
+    """The share of each loss taken on fused tokens, the rest on clean ones. The paper's is 1."""
+
+
+def fuse_patches(patches: Tensor) -> Tensor:
+    """Section 3.4: of B images, each keeps 2/(B+1) of its patches and takes 1/(B+1) of the rest.
+
+    `patches` is (B, N, D), all of one domain.
+    """
+    return (patches + patches.sum(dim=0)) / (len(patches) + 1)
+
+
+def transferability_graph(scores: Tensor, prefix: int) -> Tensor:
+    """The mean of C'C over images and heads, bordered with ones for the prefix tokens.
+
+    `scores` is (B, H, N); the graph is (T, T).
+    """
+    rows = scores.flatten(0, 1)
+    with torch.autocast(rows.device.type, enabled=False):
+        return F.pad(rows.T @ rows / len(rows), (prefix, 0, prefix, 0), value=1.0)
+
+
+def guided_block(block: Block, tokens: Tensor, graph: Tensor) -> Tensor:
+    """A block whose attention is softmax(Q K' * graph / sqrt(d)) V."""
+    query, key, value, gate = blocks.project(block, tokens)
+    weights = (blocks.attention_logits(query, key) * graph).softmax(dim=-1)
+    attended = block.attn.attn_drop(weights).to(value.dtype) @ value
+    return blocks.complete(block, tokens, attended, gate)
+
+
+class FFTAT(TVT):
+    """Each training step updates the graph. Fusion happens in training alone."""
+
+    Settings = FFTATSettings
+    settings: FFTATSettings
+    graph: Tensor
+
+    def __init__(self, vit: VisionTransformer, settings: FFTATSettings | None = None) -> None:
+        super().__init__(vit, settings)
+        tokens = vit.num_prefix_tokens + vit.patch_embed.num_patches
+        self.register_buffer("graph", torch.ones(tokens, tokens))
+
+    def forward(self, batch: Batch, progress: float | Tensor) -> dict[str, Tensor]:
+        strength, fusion = reversal_strength(progress), self.settings.fusion
+        tokens = self.lower_blocks(both_domains(batch))
+        passes = []
+        if fusion < 1:
+            passes.append((1 - fusion, self.last_block(tokens, strength)))
+        if fusion > 0:
+            passes.append((fusion, self.last_block(self._fuse(tokens, batch), strength)))
+        if self.training and self.settings.graph:
+            scores = transferability(passes[0][1].patch_logits)
+            # Replaced, not overwritten: the backward pass still needs this step's graph.
+            self.graph = ranks.average(transferability_graph(scores, self.vit.num_prefix_tokens))
+        parts = [(share, self.losses(top, batch, strength)) for share, top in passes]
+        return {
+            name: torch.stack([share * losses[name] for share, losses in parts]).sum()
+            for name in parts[0][1]
+        }
+
+    def lower_blocks(self, images: Tensor) -> Tensor:
+        if not self.settings.graph:
+            return super().lower_blocks(images)
+        tokens = blocks.embed(self.vit, images)
+        for block in self.vit.blocks[:-1]:
+            tokens = blocks.recomputed(self.vit, guided_block, block, tokens, self.graph)
+        return tokens
+
+    def _fuse(self, tokens: Tensor, batch: Batch) -> Tensor:
+        prefix = self.vit.num_prefix_tokens
+        domains = tokens[:, prefix:].tensor_split([len(batch.source)])
+        return torch.cat([tokens[:, :prefix], torch.cat([fuse_patches(d) for d in domains])], dim=1)
+
+
+METHOD = FFTAT

@@ -1,0 +1,1 @@
+"""PCaM's progressive focus: rollout, boxes and the focus loss."""

@@ -1,0 +1,94 @@
+"""TVT (Yang et al., WACV 2023): the class token favours patches that could be either domain's."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import Field, NonNegativeFloat
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor
+from torch.nn import functional as F
+
+from pcam.data.batches import Batch
+from pcam.methods.adversarial import (
+    Discriminator,
+    domain_loss,
+    reversal_strength,
+    reverse_gradient,
+    transferability,
+)
+from pcam.methods.base import Method, MethodSettings, Outlook, both_domains, whole_images
+from pcam.methods.clustering import self_clustering_loss
+from pcam.vit import blocks
+
+
+class TVTSettings(MethodSettings):
+    start: Literal["source", "pretrained"] = "pretrained"
+    domain_weight: NonNegativeFloat = 0.1
+    patch_weight: NonNegativeFloat = 0.1
+    clustering_weight: NonNegativeFloat = 0.1
+    transferability_attention: bool = True
+    discriminator_dropout: float = Field(0.5, ge=0, lt=1)
+
+
+class Top(NamedTuple):
+    """What the last block gives. The patch discriminator's logits are (B, H, N)."""
+
+    features: Tensor
+    logits: Tensor
+    patch_logits: Tensor
+
+
+class TVT(Method):
+    Settings = TVTSettings
+    settings: TVTSettings
+
+    def __init__(self, vit: VisionTransformer, settings: TVTSettings | None = None) -> None:
+        super().__init__(vit, settings)
+        head_width, dropout = vit.blocks[-1].attn.head_dim, self.settings.discriminator_dropout
+        self.patch_discriminator = Discriminator(head_width, head_width, dropout)
+        self.domain_discriminator = Discriminator(
+            vit.embed_dim, max(vit.embed_dim // 4, head_width), dropout
+        )
+
+    def forward(self, batch: Batch, progress: float | Tensor) -> dict[str, Tensor]:
+        strength = reversal_strength(progress)
+        top = self.last_block(self.lower_blocks(both_domains(batch)), strength)
+        return self.losses(top, batch, strength)
+
+    def infer(self, images: Tensor) -> Outlook:
+        top = self.last_block(self.lower_blocks(images))
+        return whole_images(top.features, top.logits)
+
+    def lower_blocks(self, images: Tensor) -> Tensor:
+        tokens = blocks.embed(self.vit, images)
+        for block in self.vit.blocks[:-1]:
+            tokens = blocks.recomputed(self.vit, blocks.run_block, block, tokens)
+        return tokens
+
+    def last_block(self, tokens: Tensor, strength: Tensor | None = None) -> Top:
+        """Transferability-aware attention: softmax(q K' / sqrt(d)) * [1; C], not renormalised."""
+        block, prefix = self.vit.blocks[-1], self.vit.num_prefix_tokens
+        query, key, value, gate = blocks.project(block, tokens, blocks.readout_rows(self.vit))
+        patch_keys = key[:, :, prefix:]
+        if strength is not None:
+            patch_keys = reverse_gradient(patch_keys, strength)
+        patch_logits = self.patch_discriminator(patch_keys)
+        weights = blocks.attention_logits(query, key).softmax(dim=-1)
+        if self.settings.transferability_attention:
+            scores = F.pad(transferability(patch_logits), (prefix, 0), value=1.0)
+            weights = weights * scores[:, :, None]
+        attended = block.attn.attn_drop(weights).to(value.dtype) @ value
+        features, logits = blocks.read_out(self.vit, blocks.complete(block, tokens, attended, gate))
+        return Top(features, logits, patch_logits)
+
+    def losses(self, top: Top, batch: Batch, strength: Tensor) -> dict[str, Tensor]:
+        settings, sources = self.settings, len(batch.source)
+        domain_logits = self.domain_discriminator(reverse_gradient(top.features, strength))
+        return {
+            "source": self.source_loss(top.logits[:sources], batch.source_labels),
+            "domain": settings.domain_weight * domain_loss(domain_logits, sources),
+            "patch": settings.patch_weight * domain_loss(top.patch_logits, sources),
+            "clustering": settings.clustering_weight * self_clustering_loss(top.logits[sources:]),
+        }
+
+
+METHOD = TVT

@@ -1,0 +1,83 @@
+"""Exact cosine nearest neighbours, in bounded memory (PCaM, Eq. 3)."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import functional as F
+
+from pcam.errors import UserError
+
+_BLOCK = 2048
+
+
+class Neighbours(NamedTuple):
+    """Each source image's nearest target, and each target image's nearest source."""
+
+    of_source: Tensor
+    of_target: Tensor
+
+    def pairs(self) -> Tensor:
+        """The union of both directions as sorted (source, target) rows, without repeats."""
+        targets = len(self.of_target)
+        forward = torch.arange(len(self.of_source)) * targets + self.of_source
+        backward = self.of_target * targets + torch.arange(targets)
+        keys = torch.cat([forward, backward]).unique()
+        return torch.stack([keys // targets, keys % targets], dim=1)
+
+
+class _Best:
+    """The greatest similarity seen so far in each row, and where."""
+
+    def __init__(self, count: int, device: torch.device) -> None:
+        self.similarity = torch.full((count,), -torch.inf, device=device)
+        self.index = torch.zeros(count, dtype=torch.long, device=device)
+
+    def update(self, block: Tensor, dim: int, first_row: int, first_candidate: int) -> None:
+        # amax is several times as fast as max with indices, and after the first blocks few
+        # rows improve. Only those pay for the index.
+        greatest = block.amax(dim)
+        improved = (greatest > self.similarity[first_row : first_row + len(greatest)]).nonzero()
+        rows = improved.squeeze(1)
+        found = block.index_select(1 - dim, rows).max(dim).indices
+        self.similarity[first_row + rows] = greatest[rows]
+        self.index[first_row + rows] = first_candidate + found
+
+
+def find_neighbours(source: Tensor, target: Tensor, block: int = _BLOCK) -> Neighbours:
+    """One pass over blocks of the similarity matrix serves both directions.
+
+    Of equally near neighbours, the first wins.
+    """
+    target = F.normalize(target, dim=1)
+    for_source, for_target = _Best(len(source), source.device), _Best(len(target), source.device)
+    for row in range(0, len(source), block):
+        rows = F.normalize(source[row : row + block], dim=1)
+        for column in range(0, len(target), block):
+            similarity = rows @ target[column : column + block].T
+            for_source.update(similarity, 1, row, column)
+            for_target.update(similarity, 0, column, row)
+    return Neighbours(for_source.index.cpu(), for_target.index.cpu())
+
+
+def pair_similarity(source: Tensor, target: Tensor, pairs: Tensor) -> Tensor:
+    parts = [F.cosine_similarity(source[p[:, 0]], target[p[:, 1]]) for p in pairs.split(_BLOCK)]
+    return torch.cat(parts)
+
+
+def nearest_pairs(source: ArrayLike, target: ArrayLike) -> np.ndarray:
+    """Cosine nearest neighbours of two feature arrays, in both directions.
+
+    Returns (n, 2) sorted, distinct rows of a source index and a target index.
+    """
+    arrays = [np.require(features, np.float32, ["C", "W"]) for features in (source, target)]
+    shapes = [array.shape for array in arrays]
+    if any(len(shape) != 2 for shape in shapes) or shapes[0][1] != shapes[1][1]:
+        raise UserError(f"Features must be (images, channels) of one width, not {shapes}.")
+    if any(array.size == 0 for array in arrays):
+        return np.empty((0, 2), dtype=np.int64)
+    if not all(np.isfinite([array.min(), array.max()]).all() for array in arrays):
+        raise UserError("Features hold NaN or infinity. Remove those rows.")
+    return find_neighbours(*map(torch.from_numpy, arrays)).pairs().numpy()

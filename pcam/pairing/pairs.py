@@ -1,0 +1,76 @@
+"""Candidate pairs, pseudo-labels and the two filters together (PCaM, section 3.2)."""
+
+import logging
+from typing import NamedTuple
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from pcam.pairing.neighbours import Neighbours, find_neighbours, pair_similarity
+from pcam.pairing.pseudo_labels import corrupt, kmeans_labels
+from pcam.settings import Fraction, Settings
+
+log = logging.getLogger(__name__)
+
+
+class PairingSettings(Settings):
+    similarity_quantile: float = Field(0.1, ge=0, lt=1)
+    """The similarity threshold, as a quantile of all candidate pairs."""
+    label_noise: Fraction = 0.0
+    """Share of pseudo-labels made wrong on purpose, to study robustness."""
+
+
+class Pairing(NamedTuple):
+    """Every candidate pair, with the verdict of the filters."""
+
+    candidates: Tensor
+    similarity: Tensor
+    kept: Tensor
+    pseudo_labels: Tensor
+
+    @property
+    def pairs(self) -> Tensor:
+        return self.candidates[self.kept]
+
+
+def make_pairs(
+    source: Tensor,
+    source_labels: Tensor,
+    target: Tensor,
+    probabilities: Tensor,
+    settings: PairingSettings,
+    neighbours: Neighbours | None = None,
+) -> Pairing:
+    """Pair by features. `probabilities` are the classifier's, on the target.
+
+    `neighbours` spares the search, where an index has done it already.
+    """
+    classes = probabilities.shape[1]
+    labels = corrupt(kmeans_labels(target, probabilities), settings.label_noise, classes)
+    absent = (torch.bincount(labels, minlength=classes) == 0).nonzero().flatten().tolist()
+    if absent:
+        log.warning(
+            "%d of %d classes got no centre in the target (numbers %s). Pairing goes on "
+            "without them.",
+            len(absent),
+            classes,
+            ", ".join(map(str, absent[:10])),
+        )
+    candidates = (neighbours or find_neighbours(source, target)).pairs()
+    similarity = pair_similarity(source, target, candidates)
+    agree = source_labels[candidates[:, 0]] == labels[candidates[:, 1]]
+    kept = filter_pairs(agree, similarity, settings.similarity_quantile)
+    return Pairing(candidates, similarity, kept, labels)
+
+
+def filter_pairs(agree: Tensor, similarity: Tensor, quantile: float) -> Tensor:
+    """Keep pairs whose labels agree and which are similar enough, but never none."""
+    similar = similarity >= similarity.quantile(quantile, interpolation="lower")
+    if (agree & similar).any():
+        return agree & similar
+    if agree.any():
+        log.warning("No pair passed both filters. Falling back to those whose labels agree.")
+        return agree
+    log.warning("No pair's labels agree. Falling back to the most similar pairs.")
+    return similar

@@ -1,0 +1,1 @@
+"""Stock timm Vision Transformers: creating them, loading them and stepping through them."""

@@ -1,0 +1,117 @@
+"""A ViT's shape as plain data, from which the same network can always be rebuilt."""
+
+from typing import Any
+
+import timm
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from timm.layers import Attention, PatchEmbed, SwiGLUPacked
+from timm.models.deit import VisionTransformerDistilled
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import nn
+
+from pcam.errors import UserError
+from pcam.settings import Settings
+
+FITTING = "Use a plain ViT with a class token: ViT, DeiT, DeiT3, DINOv2 or CLIP."
+
+
+class Options(Settings):
+    """Changes to the named timm model. A closed list, so that a model file cannot name code."""
+
+    patch_size: PositiveInt | None = None
+    embed_dim: PositiveInt | None = None
+    depth: PositiveInt | None = None
+    num_heads: PositiveInt | None = None
+    mlp_ratio: PositiveFloat | None = None
+    qkv_bias: bool | None = None
+    init_values: PositiveFloat | None = None
+    reg_tokens: int | None = Field(None, ge=0)
+    no_embed_class: bool | None = None
+    drop_path_rate: float | None = Field(None, ge=0, lt=1)
+    swiglu: bool = False
+    norm_eps: PositiveFloat | None = None
+
+    def for_timm(self) -> dict[str, Any]:
+        arguments = self.model_dump(exclude_none=True, exclude={"swiglu", "norm_eps"})
+        if self.swiglu:
+            arguments |= {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU}
+        return arguments
+
+
+class Architecture(Settings):
+    timm_name: str = Field(pattern=r"^\w+(\.[\w-]+)?$")
+    image_size: PositiveInt
+    options: Options = Options()
+
+
+def create_vit(
+    architecture: Architecture, num_classes: int | None, *, pretrained: bool = False
+) -> VisionTransformer:
+    """Build and vet a ViT. `num_classes=None` keeps timm's head, so that it loads strictly."""
+    name = architecture.timm_name
+    arguments = architecture.options.for_timm() | {"img_size": architecture.image_size}
+    try:
+        with torch.device("meta"):  # refuse before downloading or allocating anything
+            vet(timm.create_model(name), name)
+            outline = timm.create_model(name, **arguments)
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+        raise UserError(f"timm cannot build the backbone '{name}': {error}. {FITTING}") from None
+    patch = vet(outline, name).patch_embed.patch_size[0]
+    if architecture.image_size % patch:
+        fitting = max(1, round(architecture.image_size / patch)) * patch
+        raise UserError(
+            f"The image size {architecture.image_size} is no multiple of the backbone's "
+            f"{patch}-pixel patches. Try {fitting}."
+        )
+    vit = vet(
+        timm.create_model(name, pretrained=pretrained, num_classes=num_classes, **arguments), name
+    )
+    if architecture.options.norm_eps is not None:
+        for module in vit.modules():
+            if isinstance(module, nn.LayerNorm):
+                module.eps = architecture.options.norm_eps
+    return vit
+
+
+def vet(model: nn.Module, name: str = "given") -> VisionTransformer:
+    """Refuse, by structure, any model whose blocks `pcam.vit.blocks` would run wrongly."""
+    if type(model) not in (VisionTransformer, VisionTransformerDistilled):
+        fault = f"it is a {type(model).__name__}, not timm's VisionTransformer"
+    else:
+        assert isinstance(model, VisionTransformer)
+        if model.cls_token is None or model.global_pool != "token":
+            fault = "it does not classify from a class token"
+        elif type(model.patch_embed) is not PatchEmbed:
+            fault = "it has no plain patch embedding"
+        elif any(type(b) is not Block or type(b.attn) is not Attention for b in model.blocks):
+            fault = "its blocks are not standard attention blocks"
+        else:
+            return model
+    raise UserError(f"The backbone '{name}' does not fit: {fault}. {FITTING}")
+
+
+def heads(vit: VisionTransformer) -> list[nn.Module]:
+    classifier = vit.get_classifier()
+    return list(classifier) if isinstance(classifier, tuple) else [classifier]
+
+
+def add_head(vit: VisionTransformer, num_classes: int) -> None:
+    """A zero head, so that the first steps cannot push noise into pretrained weights."""
+    vit.reset_classifier(num_classes)
+    for head in heads(vit):
+        for parameter in head.parameters():
+            nn.init.zeros_(parameter)
+
+
+def freeze(vit: VisionTransformer, blocks: int) -> None:
+    """Freeze the embedding and the lowest `blocks` blocks, which then build no autograd graph."""
+    if blocks > len(vit.blocks):
+        raise UserError(
+            f"Cannot freeze {blocks} blocks of a backbone that has {len(vit.blocks)}. "
+            "Lower frozen_blocks."
+        )
+    if blocks:
+        vit.requires_grad_(False)
+        for module in (vit.blocks[blocks:], vit.norm, vit.fc_norm, *heads(vit)):
+            module.requires_grad_(True)

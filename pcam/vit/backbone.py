@@ -1,0 +1,119 @@
+"""From a backbone's name to a strictly loaded ViT without a head."""
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import timm
+from pydantic import PositiveInt
+from safetensors import SafetensorError
+from timm.models import load_state_dict
+from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
+from torch import Tensor
+
+from pcam.errors import UserError
+from pcam.settings import Settings, parse, suggest
+from pcam.vit.architecture import Architecture, Options, create_vit
+from pcam.vit.transformers_format import TransformersCheckpoint
+
+
+class BackboneSettings(Settings):
+    name: str
+    """A timm model, or a Transformers-format folder or hub repository."""
+    weights: str = "pretrained"
+    """`pretrained`, `random`, or for a timm model a local file."""
+    image_size: PositiveInt = 224
+    options: Options = Options()
+
+    def local_path(self) -> Path | None:
+        if self.weights not in ("pretrained", "random"):
+            return Path(self.weights)
+        return Path(self.name) if Path(self.name).is_dir() else None
+
+
+@dataclass(frozen=True)
+class Backbone:
+    vit: VisionTransformer
+    architecture: Architecture
+    mean: list[float]
+    std: list[float]
+
+
+def load_backbone(settings: BackboneSettings) -> Backbone:
+    name = settings.name.removeprefix("timm/")
+    if "/" in name or Path(name).is_dir():
+        return _from_transformers(settings)
+    if not timm.is_model(name):
+        vits = timm.list_models(["vit_*", "deit*"])
+        raise UserError(f"timm has no backbone '{name}'. {suggest(name, vits)}")
+    shape = {"timm_name": name, "image_size": settings.image_size, "options": settings.options}
+    architecture = parse(Architecture, shape, "backbone")
+    if settings.weights == "pretrained":
+        try:
+            vit = create_vit(architecture, None, pretrained=True)
+        except UserError:
+            raise
+        except Exception as error:  # the hub's errors vary by version, and timm adds its own
+            raise UserError(
+                f"Cannot load the pretrained weights of '{name}': {str(error).splitlines()[0]} "
+                "Check the network and backbone.options, or name a file in backbone.weights."
+            ) from None
+        vit.reset_classifier(0)
+    else:
+        vit = create_vit(architecture, 0)
+        if settings.weights != "random":
+            _load_strictly(vit, _read_file(settings.weights), settings.weights)
+    return Backbone(
+        vit, architecture, list(vit.pretrained_cfg["mean"]), list(vit.pretrained_cfg["std"])
+    )
+
+
+def _from_transformers(settings: BackboneSettings) -> Backbone:
+    changed = settings.options.model_dump(exclude_defaults=True, exclude={"drop_path_rate"})
+    if changed or settings.weights not in ("pretrained", "random"):
+        raise UserError(
+            f"The backbone '{settings.name}' brings its own shape and weights. Remove "
+            "backbone.weights, and all of backbone.options but drop_path_rate."
+        )
+    checkpoint = TransformersCheckpoint(settings.name)
+    architecture = checkpoint.architecture(settings.image_size, settings.options.drop_path_rate)
+    vit = create_vit(architecture, 0)
+    if settings.weights == "pretrained":
+        _load_strictly(vit, checkpoint.weights(), settings.name)
+    return Backbone(vit, architecture, *checkpoint.normalisation())
+
+
+def _read_file(path: str) -> dict[str, Tensor]:
+    if not Path(path).is_file():
+        raise UserError(
+            f"backbone.weights is '{path}', which is no file. Give a file, pretrained or random."
+        )
+    try:
+        return load_state_dict(path, weights_only=True)
+    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError):
+        raise UserError(
+            f"{path} is not a file of plain weights. Save the state dict alone, as safetensors."
+        ) from None
+
+
+def _load_strictly(vit: VisionTransformer, weights: Mapping[str, Tensor], origin: str) -> None:
+    """Resample positions to the image size. Everything else, bar the head, must match."""
+    remedy = "Check that backbone.name and backbone.options describe these weights."
+    try:
+        fitted = checkpoint_filter_fn(dict(weights), vit, adapt_layer_scale=True)
+    except (AssertionError, RuntimeError, ValueError) as error:
+        raise UserError(f"{origin} does not fit the backbone: {error}. {remedy}") from None
+    fitted = {k: v for k, v in fitted.items() if not k.startswith(("head.", "head_dist."))}
+    expected = vit.state_dict()
+    faults = {
+        "missing": [key for key in expected if key not in fitted],
+        "unexpected": [key for key in fitted if key not in expected],
+        "of another shape": [
+            key for key in expected if key in fitted and fitted[key].shape != expected[key].shape
+        ],
+    }
+    found = [f"{len(keys)} {fault}, such as {keys[0]}" for fault, keys in faults.items() if keys]
+    if found:
+        raise UserError(f"{origin} does not fit the backbone: {'; '.join(found)}. {remedy}")
+    vit.load_state_dict(fitted, strict=True)

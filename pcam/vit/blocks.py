@@ -1,0 +1,102 @@
+"""The steps of a stock timm ViT as functions, so that methods can step in between them.
+
+Shapes: B images, H heads, T tokens (prefix tokens, then N patches), D channels.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from timm.models.deit import VisionTransformerDistilled
+from timm.models.vision_transformer import Block, VisionTransformer
+from torch import Tensor
+from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
+
+R = TypeVar("R")
+
+
+class Projection(NamedTuple):
+    """Query, key and value are (B, H, tokens, D/H). Few models have a gate, (B, tokens, D)."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    gate: Tensor | None
+
+
+def readout_rows(vit: VisionTransformer) -> int:
+    """How many leading tokens the head reads. No other row of the last block matters."""
+    return 2 if isinstance(vit, VisionTransformerDistilled) else 1
+
+
+def embed(vit: VisionTransformer, images: Tensor) -> Tensor:
+    return vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
+
+
+def project(block: Block, tokens: Tensor, rows: int | None = None) -> Projection:
+    """Keys and values of all tokens; queries of the first `rows`, or of all."""
+    attention = block.attn
+    normed = block.norm1(tokens)
+    asking = normed if rows is None else normed[:, :rows]
+    if rows is None:
+        parts = attention.qkv(normed).chunk(3, dim=-1)
+    else:
+        sizes = [attention.attn_dim, 2 * attention.attn_dim]
+        weights = attention.qkv.weight.split(sizes)
+        biases = (None, None) if attention.qkv.bias is None else attention.qkv.bias.split(sizes)
+        parts = (
+            F.linear(asking, weights[0], biases[0]),
+            *F.linear(normed, weights[1], biases[1]).chunk(2, dim=-1),
+        )
+    query, key, value = (p.unflatten(-1, (attention.num_heads, -1)).transpose(1, 2) for p in parts)
+    gate = None if attention.gate is None else attention.gate(asking).sigmoid()
+    return Projection(attention.q_norm(query), attention.k_norm(key), value, gate)
+
+
+def attend(block: Block, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Fused attention, which never builds the map."""
+    dropout = block.attn.attn_drop.p if block.training else 0.0
+    return F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
+
+
+def attention_logits(query: Tensor, key: Tensor) -> Tensor:
+    return (query * query.shape[-1] ** -0.5) @ key.transpose(-2, -1)
+
+
+def complete(block: Block, tokens: Tensor, attended: Tensor, gate: Tensor | None) -> Tensor:
+    """The rest of a block, for as many leading rows of `tokens` as `attended` has."""
+    attention = block.attn
+    mixed = attention.norm(attended.transpose(1, 2).flatten(2))
+    if gate is not None:
+        mixed = mixed * gate
+    if mixed.shape[1] < tokens.shape[1]:
+        tokens = tokens[:, : mixed.shape[1]]
+    tokens = tokens + block.drop_path1(block.ls1(attention.proj_drop(attention.proj(mixed))))
+    return tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
+
+
+def run_block(block: Block, tokens: Tensor, rows: int | None = None) -> Tensor:
+    query, key, value, gate = project(block, tokens, rows)
+    return complete(block, tokens, attend(block, query, key, value), gate)
+
+
+def read_out(vit: VisionTransformer, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """Features and float32 logits from the last block's rows."""
+    normed = vit.norm(tokens)
+    return vit.forward_head(normed, pre_logits=True), vit.forward_head(normed).float()
+
+
+def recomputed(vit: VisionTransformer, step: Callable[..., R], *arguments: Any) -> R:
+    """Call `step`, trading its activations for a second pass where `vit` is set to do so."""
+    if vit.grad_checkpointing and torch.is_grad_enabled():
+        return checkpoint(step, *arguments, use_reentrant=False)
+    return step(*arguments)
+
+
+def run_vit(vit: VisionTransformer, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The stock model's features and logits, less the last block's unread rows."""
+    tokens = embed(vit, images)
+    for block in vit.blocks[:-1]:
+        tokens = recomputed(vit, run_block, block, tokens)
+    return read_out(vit, run_block(vit.blocks[-1], tokens, readout_rows(vit)))

@@ -1,0 +1,134 @@
+"""Reads ViT and DINOv2 checkpoints in the format of the Transformers library."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from pcam.errors import UserError
+from pcam.vit.architecture import Architecture, Options
+
+_MODEL_TYPES = ("vit", "dinov2", "dinov2_with_registers")
+_UNUSED = re.compile(r"(classifier|pooler)\.|embeddings\.mask_token")
+_RENAMES = [
+    (r"^embeddings\.cls_token", "cls_token"),
+    (r"^embeddings\.register_tokens", "reg_token"),
+    (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
+    (r"^layernorm\.", "norm."),
+    (r"^encoder\.layer\.", "blocks."),
+    (r"\.attention\.attention\.", ".attn."),
+    (r"\.attention\.output\.dense", ".attn.proj"),
+    (r"\.layernorm_before", ".norm1"),
+    (r"\.layernorm_after", ".norm2"),
+    (r"\.(intermediate\.dense|mlp\.weights_in)", ".mlp.fc1"),
+    (r"\.(output\.dense|mlp\.weights_out)", ".mlp.fc2"),
+    (r"\.layer_scale(\d)\.lambda1", r".ls\1.gamma"),
+]
+
+
+class TransformersCheckpoint:
+    """A local folder, or a repository on the Hugging Face hub."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.config = self._json("config.json")
+        kind, activation = self.config.get("model_type"), self.config.get("hidden_act", "gelu")
+        if kind not in _MODEL_TYPES or activation != "gelu":
+            raise UserError(
+                f"The backbone '{name}' does not fit: it is a '{kind}' model with '{activation}'. "
+                "In the Transformers format, use ViT or DINOv2 weights."
+            )
+
+    def architecture(self, image_size: int, drop_path_rate: float | None) -> Architecture:
+        config = self.config
+        width = config["hidden_size"]
+        swiglu = config.get("use_swiglu_ffn", False)
+        if config["model_type"] == "vit":
+            hidden = config["intermediate_size"]
+        else:
+            hidden = int(width * config["mlp_ratio"])
+        if swiglu:  # two packed halves, each two thirds as wide and rounded up to 8
+            hidden = 2 * ((int(hidden * 2 / 3) + 7) // 8 * 8)
+        registers = config.get("num_register_tokens", 0)
+        options = Options(
+            patch_size=config["patch_size"],
+            embed_dim=width,
+            depth=config["num_hidden_layers"],
+            num_heads=config["num_attention_heads"],
+            mlp_ratio=(hidden + 0.5) / width,  # timm rounds the product down
+            qkv_bias=config.get("qkv_bias", True),
+            init_values=None if config["model_type"] == "vit" else 1.0,
+            reg_tokens=registers,
+            no_embed_class=registers > 0,
+            drop_path_rate=drop_path_rate,
+            swiglu=swiglu,
+            norm_eps=config["layer_norm_eps"],
+        )
+        return Architecture(
+            timm_name="vit_base_patch16_224", image_size=image_size, options=options
+        )
+
+    def normalisation(self) -> tuple[list[float], list[float]]:
+        config = self._json("preprocessor_config.json")
+        return config["image_mean"], config["image_std"]
+
+    def weights(self) -> dict[str, Tensor]:
+        path = self._find("model.safetensors")
+        if path is not None:
+            return to_timm(load_file(path))
+        path = self._find("pytorch_model.bin")
+        if path is None:
+            raise UserError(f"The backbone '{self.name}' has no model.safetensors. Add it.")
+        return to_timm(torch.load(path, map_location="cpu", weights_only=True))
+
+    def _json(self, filename: str) -> dict[str, Any]:
+        path = self._find(filename)
+        if path is None:
+            raise UserError(
+                f"The backbone '{self.name}' has no {filename}. A Transformers-format checkpoint "
+                "needs config.json, preprocessor_config.json and model.safetensors."
+            )
+        return json.loads(path.read_text(encoding="utf-8"))
+
+    def _find(self, filename: str) -> Path | None:
+        if Path(self.name).is_dir():
+            path = Path(self.name) / filename
+            return path if path.is_file() else None
+        try:
+            return Path(hf_hub_download(self.name, filename))
+        except Exception as error:  # the hub's HTTP client, and so its errors, vary by version
+            offline = isinstance(error, LocalEntryNotFoundError)
+            if isinstance(error, EntryNotFoundError) and not offline:
+                return None
+            raise UserError(
+                f"The backbone '{self.name}' is no local folder, and could not be downloaded "
+                f"({type(error).__name__}). Check the name and the network, or give the folder "
+                "of a copy."
+            ) from None
+
+
+def to_timm(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Rename every weight. Unknown ones are kept, for strict loading to refuse."""
+    renamed = {}
+    for key, value in weights.items():
+        key = re.sub(rf"^({'|'.join(_MODEL_TYPES)})\.", "", key)
+        if not _UNUSED.match(key):
+            for old, new in _RENAMES:
+                key = re.sub(old, new, key)
+            renamed[key] = value.float()
+    for key in [key for key in renamed if ".attn.query." in key]:
+        parts = [key.replace("query", part) for part in ("query", "key", "value")]
+        if all(part in renamed for part in parts):
+            renamed[key.replace("query", "qkv")] = torch.cat([renamed.pop(p) for p in parts])
+    if "reg_token" in renamed:  # registers have no position, so timm gives no prefix token one
+        renamed["cls_token"] = renamed["cls_token"] + renamed["pos_embed"][:, :1]
+        renamed["pos_embed"] = renamed["pos_embed"][:, 1:]
+    return renamed
