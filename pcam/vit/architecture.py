@@ -52,12 +52,11 @@ def create_vit(
     name = architecture.timm_name
     arguments = architecture.options.for_timm() | {"img_size": architecture.image_size}
     try:
-        with torch.device("meta"):  # refuse before downloading or allocating anything
-            vet(timm.create_model(name), name)
-            outline = timm.create_model(name, **arguments)
-    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
-        raise UserError(f"timm cannot build the backbone '{name}': {error}. {FITTING}") from None
-    patch = vet(outline, name).patch_embed.patch_size[0]
+        outline = _outline(name, **arguments)
+    except UserError:
+        _outline(name)  # another kind of model refuses a ViT's arguments: say that instead
+        raise
+    patch = outline.patch_embed.patch_size[0]
     if architecture.image_size % patch:
         fitting = max(1, round(architecture.image_size / patch)) * patch
         raise UserError(
@@ -74,6 +73,15 @@ def create_vit(
     return vit
 
 
+def _outline(name: str, **arguments: Any) -> VisionTransformer:
+    """The model without its numbers, to refuse it before downloading or allocating anything."""
+    try:
+        with torch.device("meta"):
+            return vet(timm.create_model(name, **arguments), name)
+    except (AssertionError, RuntimeError, TypeError, ValueError) as error:
+        raise UserError(f"timm cannot build the backbone '{name}': {error}. {FITTING}") from None
+
+
 def vet(model: nn.Module, name: str = "given") -> VisionTransformer:
     """Refuse, by structure, any model whose blocks `pcam.vit.blocks` would run wrongly."""
     if type(model) not in (VisionTransformer, VisionTransformerDistilled):
@@ -84,6 +92,8 @@ def vet(model: nn.Module, name: str = "given") -> VisionTransformer:
             fault = "it does not classify from a class token"
         elif type(model.patch_embed) is not PatchEmbed:
             fault = "it has no plain patch embedding"
+        elif not isinstance(model.patch_drop, nn.Identity):
+            fault = "it drops patches"
         elif any(type(b) is not Block or type(b.attn) is not Attention for b in model.blocks):
             fault = "its blocks are not standard attention blocks"
         else:

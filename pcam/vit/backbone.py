@@ -1,14 +1,11 @@
 """From a backbone's name to a strictly loaded ViT without a head."""
 
-import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import timm
 from pydantic import PositiveInt
-from safetensors import SafetensorError
-from timm.models import load_state_dict
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor
 
@@ -16,6 +13,7 @@ from pcam.errors import UserError
 from pcam.settings import Settings, parse, suggest
 from pcam.vit.architecture import Architecture, Options, create_vit
 from pcam.vit.transformers_format import TransformersCheckpoint
+from pcam.vit.weight_files import read_weights
 
 
 class BackboneSettings(Settings):
@@ -55,8 +53,9 @@ def load_backbone(settings: BackboneSettings) -> Backbone:
         except UserError:
             raise
         except Exception as error:  # the hub's errors vary by version, and timm adds its own
+            first_line = str(error).partition("\n")[0]
             raise UserError(
-                f"Cannot load the pretrained weights of '{name}': {str(error).splitlines()[0]} "
+                f"Cannot load the pretrained weights of '{name}': {first_line} "
                 "Check the network and backbone.options, or name a file in backbone.weights."
             ) from None
         vit.reset_classifier(0)
@@ -80,7 +79,7 @@ def _from_transformers(settings: BackboneSettings) -> Backbone:
     architecture = checkpoint.architecture(settings.image_size, settings.options.drop_path_rate)
     vit = create_vit(architecture, 0)
     if settings.weights == "pretrained":
-        _load_strictly(vit, checkpoint.weights(), settings.name)
+        _load_strictly(vit, checkpoint.weights(settings.image_size), settings.name)
     return Backbone(vit, architecture, *checkpoint.normalisation())
 
 
@@ -89,12 +88,7 @@ def _read_file(path: str) -> dict[str, Tensor]:
         raise UserError(
             f"backbone.weights is '{path}', which is no file. Give a file, pretrained or random."
         )
-    try:
-        return load_state_dict(path, weights_only=True)
-    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError):
-        raise UserError(
-            f"{path} is not a file of plain weights. Save the state dict alone, as safetensors."
-        ) from None
+    return read_weights(Path(path))
 
 
 def _load_strictly(vit: VisionTransformer, weights: Mapping[str, Tensor], origin: str) -> None:

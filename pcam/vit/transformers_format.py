@@ -1,19 +1,22 @@
 """Reads ViT and DINOv2 checkpoints in the format of the Transformers library."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
-from safetensors.torch import load_file
+from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
 from pcam.errors import UserError
 from pcam.vit.architecture import Architecture, Options
+from pcam.vit.weight_files import read_weights
 
 _MODEL_TYPES = ("vit", "dinov2", "dinov2_with_registers")
 _UNUSED = re.compile(r"(classifier|pooler)\.|embeddings\.mask_token")
@@ -32,6 +35,20 @@ _RENAMES = [
     (r"\.(output\.dense|mlp\.weights_out)", ".mlp.fc2"),
     (r"\.layer_scale(\d)\.lambda1", r".ls\1.gamma"),
 ]
+
+
+class _Config(dict[str, Any]):
+    """A JSON file's values. One that is needed and absent is the user's to add."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            super().__init__(json.loads(path.read_bytes()))
+        except (TypeError, ValueError):
+            raise UserError(f"{path} is not a JSON object. Copy it again.") from None
+
+    def __missing__(self, key: str) -> Any:
+        raise UserError(f"{self.path} does not state '{key}'. Add it.")
 
 
 class TransformersCheckpoint:
@@ -78,25 +95,38 @@ class TransformersCheckpoint:
 
     def normalisation(self) -> tuple[list[float], list[float]]:
         config = self._json("preprocessor_config.json")
-        return config["image_mean"], config["image_std"]
+        if not config.get("do_normalize", True):
+            return [0.0] * 3, [1.0] * 3
+        mean, std = config["image_mean"], config["image_std"]
+        return np.broadcast_to(mean, 3).tolist(), np.broadcast_to(std, 3).tolist()
 
-    def weights(self) -> dict[str, Tensor]:
-        path = self._find("model.safetensors")
-        if path is not None:
-            return to_timm(load_file(path))
-        path = self._find("pytorch_model.bin")
+    def weights(self, image_size: int) -> dict[str, Tensor]:
+        path = self._find("model.safetensors") or self._find("pytorch_model.bin")
         if path is None:
             raise UserError(f"The backbone '{self.name}' has no model.safetensors. Add it.")
-        return to_timm(torch.load(path, map_location="cpu", weights_only=True))
+        weights = to_timm(read_weights(path))
+        if "pos_embed" in weights:
+            weights["pos_embed"] = self._resampled(weights["pos_embed"], image_size)
+        return weights
 
-    def _json(self, filename: str) -> dict[str, Any]:
+    def _resampled(self, positions: Tensor, image_size: int) -> Tensor:
+        """As Transformers does it. timm would antialias for every model, and so differ."""
+        count = positions.shape[1]
+        return resample_abs_pos_embed(
+            positions,
+            [image_size // self.config["patch_size"]] * 2,
+            num_prefix_tokens=count - math.isqrt(count) ** 2,
+            antialias=self.config["model_type"] == "dinov2_with_registers",
+        )
+
+    def _json(self, filename: str) -> _Config:
         path = self._find(filename)
         if path is None:
             raise UserError(
                 f"The backbone '{self.name}' has no {filename}. A Transformers-format checkpoint "
                 "needs config.json, preprocessor_config.json and model.safetensors."
             )
-        return json.loads(path.read_text(encoding="utf-8"))
+        return _Config(path)
 
     def _find(self, filename: str) -> Path | None:
         if Path(self.name).is_dir():
@@ -128,7 +158,8 @@ def to_timm(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         parts = [key.replace("query", part) for part in ("query", "key", "value")]
         if all(part in renamed for part in parts):
             renamed[key.replace("query", "qkv")] = torch.cat([renamed.pop(p) for p in parts])
-    if "reg_token" in renamed:  # registers have no position, so timm gives no prefix token one
+    # Registers have no position, so timm gives no prefix token one.
+    if {"reg_token", "cls_token", "pos_embed"} <= renamed.keys():
         renamed["cls_token"] = renamed["cls_token"] + renamed["pos_embed"][:, :1]
         renamed["pos_embed"] = renamed["pos_embed"][:, 1:]
     return renamed
