@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pcam
+from pcam.errors import UserError
+from pcam.pairing import faiss_index
+from pcam.pairing.neighbours import find_neighbours, pair_similarity
+
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
+seeds, counts = st.integers(0, 10**6), st.integers(1, 30)
+
+
+def features(seed, *counts):
+    """Of very different lengths, so that a plain inner product would choose otherwise."""
+    random = np.random.default_rng(seed)
+    arrays = [random.normal(size=(n, 6)) * 10 ** random.uniform(-2, 2, (n, 1)) for n in counts]
+    return [array.astype(np.float32) for array in arrays]
+
+
+def cosines(source, target):
+    source, target = (a / np.linalg.norm(a, axis=1, keepdims=True) for a in (source, target))
+    return source @ target.T
+
+
+def dense_pairs(source, target):
+    matrix = cosines(source, target)
+    forward = {(i, int(row.argmax())) for i, row in enumerate(matrix)}
+    backward = {(int(column.argmax()), j) for j, column in enumerate(matrix.T)}
+    return sorted(map(list, forward | backward))
+
+
+@seeded
+@given(seeds, counts, counts, st.integers(2, 40))
+def test_blocks_of_any_size_equal_the_dense_matrix(seed, sources, targets, block):
+    source, target = features(seed, sources, targets)
+    tensors = torch.from_numpy(source), torch.from_numpy(target)
+    pairs = find_neighbours(*tensors, block).pairs()
+    assert pairs.tolist() == dense_pairs(source, target)
+    expected = cosines(source, target)[*pairs.T.numpy()]
+    assert pair_similarity(*tensors, pairs).numpy() == pytest.approx(expected, abs=1e-5)
+
+
+@seeded
+@given(seeds, counts, counts)
+def test_pairs_cover_both_domains_and_are_symmetric(seed, sources, targets):
+    source, target = features(seed, sources, targets)
+    pairs = pcam.nearest_pairs(source, target)
+    assert (set(pairs[:, 0]), set(pairs[:, 1])) == (set(range(sources)), set(range(targets)))
+    assert len(pairs) < sources + targets  # the nearest pair of all is mutual
+    assert sorted(pcam.nearest_pairs(target, source)[:, ::-1].tolist()) == pairs.tolist()
+
+
+def test_faiss_agrees_also_from_a_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(faiss_index, "_CHUNK", 64)
+    source, target = map(torch.from_numpy, features(0, 150, 200))
+    path = tmp_path / "é 索引.faiss"
+    faiss_index.write_index(faiss_index.build_index(target), path)
+    expected = find_neighbours(source, target)
+    assert torch.equal(faiss_index.nearest(faiss_index.read_index(path), source), expected[0])
+    assert torch.equal(faiss_index.nearest(faiss_index.build_index(source), target), expected[1])
+
+
+@pytest.mark.parametrize("block", [1, 2, 8])
+def test_the_first_of_equals_wins(block):
+    found = find_neighbours(torch.eye(2)[[0, 0, 1]], torch.eye(2)[[1, 0, 0, 1]], block)
+    assert (found.of_source.tolist(), found.of_target.tolist()) == ([1, 1, 0], [2, 0, 0, 2])
+
+
+def test_a_row_of_zeros_attracts_nothing_that_has_a_match():
+    assert pcam.nearest_pairs([[0, 0], [1, 0]], [[0, 0], [2, 1]]).tolist() == [[0, 0], [1, 1]]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "form",
+    [
+        np.asfortranarray,
+        np.ndarray.tolist,
+        torch.from_numpy,
+        lambda array: array.astype(np.float64),
+        lambda array: array[:, ::-1],
+        lambda array: np.broadcast_to(array, array.shape),  # read-only, as from a memory map
+    ],
+)
+def test_array_forms_are_read_and_left_alone(form):
+    source, target = features(1, 9, 7)
+    pairs = pcam.nearest_pairs(form(source), form(target))
+    assert (pairs.dtype, pairs.tolist()) == (np.int64, dense_pairs(source, target))
+    np.testing.assert_array_equal(np.vstack([source, target]), np.vstack(features(1, 9, 7)))
+
+
+def test_an_empty_domain_has_no_pairs():
+    assert pcam.nearest_pairs(np.ones((0, 2)), np.ones((3, 2))).shape == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ([1, 2], "one width"),
+        ([[1, 2, 3]], "one width"),
+        ([[1, np.nan]], "NaN"),
+        ([[1, np.inf]], "NaN"),
+    ],
+)
+def test_refusals(source, message):
+    with pytest.raises(UserError, match=message):
+        pcam.nearest_pairs(source, [[1, 2]])
