@@ -21,6 +21,7 @@ class LinearProbe(SourceOnly):
         vit.requires_grad_(False)
         for head in heads(vit):
             head.requires_grad_(True)
+        self.train()
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
