@@ -11,10 +11,20 @@ from pcam.catalog.names import is_container, spelling_key
 # pandas writes 3 as 3.0 in a column with gaps, and NumPy as 3.000e+00.
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?([eE]\+\d\d)?")
 
+# How R, NumPy and databases write a gap. Among names, these are names too.
+_GAPS = {"na", "n/a", "nan", "<na>", "null", "none", "\\n"}
+_NOT_A_LABEL = re.compile(r"#(DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)|.*[\x00-\x1f\x7f].*")
+
+
+def is_garbled(label: str | None) -> bool:
+    """A spreadsheet's error, or text with control characters: either would become a class."""
+    return _NOT_A_LABEL.fullmatch(label or "") is not None
+
 
 def name_classes(rows: Sequence[Row]) -> list[Row]:
-    counts = Counter(row.label for row in rows if row.label is not None)
-    numbers = _class_numbers(list(counts))
+    # #N/A is what a spreadsheet's look-up leaves for an image that has no label.
+    counts = Counter(row.label for row in rows if row.label and row.label != "#N/A")
+    numbers = _class_numbers([label for label in counts if label.lower() not in _GAPS])
     names = _names_of_numbers(rows, numbers) if numbers else _commonest_spellings(counts)
     return [replace(row, label=names.get(row.label or "")) for row in rows]
 

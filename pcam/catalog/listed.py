@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from pcam.catalog.entries import Entry, Listing, Row, Skipped
-from pcam.catalog.labels import name_classes
+from pcam.catalog.labels import is_garbled, name_classes
 from pcam.catalog.lists import parse_list, read_lines
 from pcam.catalog.locate import locate
 from pcam.catalog.messages import bullets
@@ -35,6 +35,12 @@ def read_listed(path: Path, *, labelled: bool) -> Listing:
             f"{bullets(missing, _MISSING_SHOWN)}\n"
             "Mend or remove these entries. Paths are looked for from the list's folder and the "
             "folders above it, so keep the list beside the images."
+        )
+    garbled = [f"{unit} {row.line}: {row.label!r}" for row in rows if is_garbled(row.label)]
+    if garbled:
+        raise UserError(
+            f"{path} has spreadsheet errors or control characters as labels:\n{bullets(garbled)}\n"
+            "Write the class there, or leave the label empty."
         )
     return _each_file_once(path, name_classes(rows), [file for file in files if file], unit)
 

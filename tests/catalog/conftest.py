@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 from PIL import Image
 
@@ -14,3 +17,10 @@ def make(tmp_path):
         return tmp_path
 
     return write
+
+
+@pytest.fixture
+def real_data():
+    if "PCAM_DATA" not in os.environ:
+        pytest.skip("PCAM_DATA does not name a folder with PACS and the benchmarks' list files")
+    return Path(os.environ["PCAM_DATA"])

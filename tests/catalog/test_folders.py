@@ -20,6 +20,7 @@ def labels(path, **options):
         {"cat/a.jpg": "cat", "loose.jpg": None},
         {"a.jpg": None, "b.dat": None, "c": None},
         {"images/a.jpg": None},
+        {"camera/2024/03/a.jpg": "03", "camera/2024/04/a.jpg": "04"},
         {"test/a.jpg": None, "train/a.jpg": None},
         {"007/a.jpg": "007", "NA/a.jpg": "NA", "кот/ф.jpg": "кот", "犬/一.jpg": "犬"},
     ],
@@ -82,5 +83,6 @@ def test_missing_path(tmp_path):
 
 
 def test_import_is_light():
-    code = "import sys, pcam.catalog; assert not {'torch', 'pandas', 'pyarrow'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    code = "import sys, pcam.catalog; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"PIL", "torch", "pandas", "pyarrow"} & set(modules) == {"PIL"}

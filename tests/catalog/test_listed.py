@@ -1,5 +1,4 @@
-import os
-from pathlib import Path
+from collections import Counter
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -72,6 +71,10 @@ def test_legacy_encoding_is_not_guessed(read):
         (f"{CAT} 0\n{DOG} -1", ["cat", None]),
         (f"path,label\n{CAT},\n{DOG},hound", [None, "hound"]),
         (f"path,label\n{CAT},NA\n{DOG},None", ["NA", "None"]),
+        (f"path,label\n{CAT},NA\n{DOG},Asia", ["NA", "Asia"]),
+        (f"path,label\n{CAT},NA\n{DOG},1", [None, "dog"]),
+        (f"{CAT} 0.0\n{DOG} nan", ["cat", None]),
+        (f"path,label\n{CAT},#N/A\n{DOG},hound", [None, "hound"]),
         (f"path,label\n{CAT},007\n{DOG},007", ["007", "007"]),
         (f"{CAT} 0\n{DOG} 1\nart/dog/b,c.jpg 2", ["0", "1", "2"]),
         (f"art/dog/bare 1\n{CAT} 0", ["dog", "cat"]),
@@ -139,6 +142,9 @@ def test_repeated_file_counts_once(root, read):
         ("t.csv", "id,label\n1,cat", "no column of image paths"),
         ("t.csv", "path,label\n,cat", r"line 2: \(no path\)"),
         ("t.csv", "label,path\n#1,gone.jpg", "line 2: gone.jpg"),
+        ("t.csv", f"path,label\n{CAT},0\n{DOG},#REF!", "line 3: '#REF!'"),
+        ("t.csv", f"path,label\n{CAT},cat\0", r"line 2: 'cat\\x00'"),
+        ("t.csv", f"path,label\n{CAT},0\nTotal,1", "line 3: Total"),
         ("t.parquet", "text", "not a readable Parquet"),
         ("t.xlsx", "PK", "CSV UTF-8"),
         ("t.txt", "\0\0x" * 500, "t.txt"),
@@ -159,10 +165,8 @@ def test_refusals(read, name, text, message):
         ("visda/test_every100th.txt", 724, 0, None),
     ],
 )
-def test_benchmark_lists(tmp_path, name, images, classes, first):
-    if "PCAM_DATA" not in os.environ:
-        pytest.skip("PCAM_DATA does not name a folder with the benchmarks' list files")
-    text = Path(os.environ["PCAM_DATA"], "lists", name).read_text()
+def test_benchmark_lists(tmp_path, real_data, name, images, classes, first):
+    text = (real_data / "lists" / name).read_text()
     for line in text.splitlines():
         path = tmp_path / line.split()[0]
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -170,3 +174,10 @@ def test_benchmark_lists(tmp_path, name, images, classes, first):
     (tmp_path / "list.txt").write_text(text)
     labels = [entry.label for entry in find_images(tmp_path / "list.txt").entries]
     assert (len(labels), len(set(labels) - {None}), labels[0]) == (images, classes, first)
+
+
+def test_a_real_list_agrees_with_its_folders(real_data):
+    entries = find_images(real_data / "pacs/cartoon_skewed.txt").entries
+    counts = Counter(entry.label for entry in entries).values()
+    assert (sum(counts), min(counts), max(counts)) == (205, 3, 60)
+    assert all(entry.label == entry.path.parent.name for entry in entries)
