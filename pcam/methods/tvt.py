@@ -26,7 +26,7 @@ class TVTSettings(MethodSettings):
     patch_weight: NonNegativeFloat = 0.1
     clustering_weight: NonNegativeFloat = 0.1
     transferability_attention: bool = True
-    discriminator_dropout: float = Field(0.5, ge=0, lt=1)
+    discriminator_dropout: float = Field(default=0.5, ge=0, lt=1)
 
 
 class Top(NamedTuple):
@@ -43,7 +43,8 @@ class TVT(Method):
 
     def __init__(self, vit: VisionTransformer, settings: TVTSettings | None = None) -> None:
         super().__init__(vit, settings)
-        head_width, dropout = vit.blocks[-1].attn.head_dim, self.settings.discriminator_dropout
+        head_width = blocks.attention_of(blocks.top_block(vit)).head_dim
+        dropout = self.settings.discriminator_dropout
         self.patch_discriminator = Discriminator(head_width, head_width, dropout)
         self.domain_discriminator = Discriminator(
             vit.embed_dim, max(vit.embed_dim // 4, head_width), dropout
@@ -66,7 +67,7 @@ class TVT(Method):
 
     def last_block(self, tokens: Tensor, strength: Tensor | None = None) -> Top:
         """Transferability-aware attention: softmax(q K' / sqrt(d)) * [1; C], not renormalised."""
-        block, prefix = self.vit.blocks[-1], self.vit.num_prefix_tokens
+        block, prefix = blocks.top_block(self.vit), self.vit.num_prefix_tokens
         query, key, value, gate = blocks.project(block, tokens, blocks.readout_rows(self.vit))
         patch_keys = key[:, :, prefix:]
         if strength is not None:
@@ -76,7 +77,7 @@ class TVT(Method):
         if self.settings.transferability_attention:
             scores = F.pad(transferability(patch_logits), (prefix, 0), value=1.0)
             weights = weights * scores[:, :, None]
-        attended = block.attn.attn_drop(weights).to(value.dtype) @ value
+        attended = blocks.attend_by(block, weights, value)
         features, logits = blocks.read_out(self.vit, blocks.complete(block, tokens, attended, gate))
         return Top(features, logits, patch_logits)
 

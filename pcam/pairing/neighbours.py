@@ -80,4 +80,4 @@ def nearest_pairs(source: ArrayLike, target: ArrayLike) -> np.ndarray:
         return np.empty((0, 2), dtype=np.int64)
     if not all(np.isfinite([array.min(), array.max()]).all() for array in arrays):
         raise UserError("Features hold NaN or infinity. Remove those rows.")
-    return find_neighbours(*map(torch.from_numpy, arrays)).pairs().numpy()
+    return find_neighbours(torch.from_numpy(arrays[0]), torch.from_numpy(arrays[1])).pairs().numpy()

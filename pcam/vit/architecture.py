@@ -26,9 +26,9 @@ class Options(Settings):
     mlp_ratio: PositiveFloat | None = None
     qkv_bias: bool | None = None
     init_values: PositiveFloat | None = None
-    reg_tokens: int | None = Field(None, ge=0)
+    reg_tokens: int | None = Field(default=None, ge=0)
     no_embed_class: bool | None = None
-    drop_path_rate: float | None = Field(None, ge=0, lt=1)
+    drop_path_rate: float | None = Field(default=None, ge=0, lt=1)
     swiglu: bool = False
     norm_eps: PositiveFloat | None = None
 
@@ -50,7 +50,8 @@ def create_vit(
 ) -> VisionTransformer:
     """Build and vet a ViT. `num_classes=None` keeps timm's head, so that it loads strictly."""
     name = architecture.timm_name
-    arguments = architecture.options.for_timm() | {"img_size": architecture.image_size}
+    arguments = architecture.options.for_timm()
+    arguments["img_size"] = architecture.image_size
     try:
         outline = _outline(name, **arguments)
     except UserError:

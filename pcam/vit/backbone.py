@@ -6,6 +6,7 @@ from pathlib import Path
 
 import timm
 from pydantic import PositiveInt
+from timm.data import resolve_model_data_config
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor
 
@@ -63,9 +64,8 @@ def load_backbone(settings: BackboneSettings) -> Backbone:
         vit = create_vit(architecture, 0)
         if settings.weights != "random":
             _load_strictly(vit, _read_file(settings.weights), settings.weights)
-    return Backbone(
-        vit, architecture, list(vit.pretrained_cfg["mean"]), list(vit.pretrained_cfg["std"])
-    )
+    data = resolve_model_data_config(vit)
+    return Backbone(vit, architecture, list(data["mean"]), list(data["std"]))
 
 
 def _from_transformers(settings: BackboneSettings) -> Backbone:

@@ -4,9 +4,10 @@ Shapes: B images, H heads, T tokens (prefix tokens, then N patches), D channels.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
+from timm.layers import Attention
 from timm.models.deit import VisionTransformerDistilled
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor
@@ -30,13 +31,22 @@ def readout_rows(vit: VisionTransformer) -> int:
     return 2 if isinstance(vit, VisionTransformerDistilled) else 1
 
 
+def top_block(vit: VisionTransformer) -> Block:
+    return cast(Block, vit.blocks[-1])
+
+
+def attention_of(block: Block) -> Attention:
+    """timm allows other kinds, which `vet` has refused."""
+    return cast(Attention, block.attn)
+
+
 def embed(vit: VisionTransformer, images: Tensor) -> Tensor:
     return vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
 
 
 def project(block: Block, tokens: Tensor, rows: int | None = None) -> Projection:
     """Keys and values of all tokens; queries of the first `rows`, or of all."""
-    attention = block.attn
+    attention = attention_of(block)
     normed = block.norm1(tokens)
     asking = normed if rows is None else normed[:, :rows]
     if rows is None:
@@ -56,7 +66,7 @@ def project(block: Block, tokens: Tensor, rows: int | None = None) -> Projection
 
 def attend(block: Block, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
     """Fused attention, which never builds the map."""
-    dropout = block.attn.attn_drop.p if block.training else 0.0
+    dropout = attention_of(block).attn_drop.p if block.training else 0.0
     return F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
 
 
@@ -64,9 +74,14 @@ def attention_logits(query: Tensor, key: Tensor) -> Tensor:
     return (query * query.shape[-1] ** -0.5) @ key.transpose(-2, -1)
 
 
+def attend_by(block: Block, weights: Tensor, value: Tensor) -> Tensor:
+    """Attention by an explicit map, for methods that change it."""
+    return attention_of(block).attn_drop(weights).to(value.dtype) @ value
+
+
 def complete(block: Block, tokens: Tensor, attended: Tensor, gate: Tensor | None) -> Tensor:
     """The rest of a block, for as many leading rows of `tokens` as `attended` has."""
-    attention = block.attn
+    attention = attention_of(block)
     mixed = attention.norm(attended.transpose(1, 2).flatten(2))
     if gate is not None:
         mixed = mixed * gate
@@ -99,4 +114,4 @@ def run_vit(vit: VisionTransformer, images: Tensor) -> tuple[Tensor, Tensor]:
     tokens = embed(vit, images)
     for block in vit.blocks[:-1]:
         tokens = recomputed(vit, run_block, block, tokens)
-    return read_out(vit, run_block(vit.blocks[-1], tokens, readout_rows(vit)))
+    return read_out(vit, run_block(top_block(vit), tokens, readout_rows(vit)))
