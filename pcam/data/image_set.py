@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from pcam.data.images import decode_image
+from pcam.data.images import decode_image, read_bytes
 from pcam.data.views import Augmentation, augmented_view, plain_view, to_pixels
 from pcam.errors import UserError
 
@@ -32,22 +32,24 @@ class ImageSet:
         augmentation: Augmentation | None = None,
         seed: Sequence[int] = (),
     ) -> Tensor:
-        # Twice the pixels needed, so that decoding a JPEG at reduced size does not show.
-        image = self._decode(index, math.ceil(2 * size / min(box[2] - box[0], box[3] - box[1])))
+        image = decode_for_view(self._read(index), str(self.paths[index]), box, size)
         if augmentation is None:
             return to_pixels(plain_view(image, box, size))
         random = np.random.default_rng(seed)
         return to_pixels(augmented_view(image, box, size, augmentation, random))
 
-    def _decode(self, index: int, min_side: int) -> Image.Image:
-        path = Path(self.paths[index])
-        try:
-            content = path.read_bytes()
-        except OSError as error:
-            raise UserError(f"Cannot read {path}: {error.strerror}. Restore the file.") from None
+    def _read(self, index: int) -> bytes:
+        path = self.paths[index]
+        content = read_bytes(path)
         if self.hashes is not None and hashlib.sha256(content).hexdigest() != self.hashes[index]:
             raise UserError(
                 f"{path} has changed since it was indexed. Run `dvc repro --force "
                 "--single-item index`, then run again."
             )
-        return decode_image(content, str(path), min_side=min_side)
+        return content
+
+
+def decode_for_view(content: bytes, name: str, box: Sequence[float], size: int) -> Image.Image:
+    # Twice the pixels needed, so that decoding a JPEG at reduced size does not show.
+    needed = math.ceil(2 * size / min(box[2] - box[0], box[3] - box[1]))
+    return decode_image(content, name, min_side=needed)

@@ -22,7 +22,7 @@ class Preprocessing(Settings):
     """Take the central `centre_crop` of each side, and resize it bilinearly to a square."""
 
     size: PositiveInt
-    centre_crop: float = Field(1.0, gt=0, le=1)
+    centre_crop: float = Field(default=1.0, gt=0, le=1)
     mean: tuple[float, float, float] = (0.5, 0.5, 0.5)
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (0.5, 0.5, 0.5)
 
@@ -35,9 +35,9 @@ class Preprocessing(Settings):
 class Augmentation(Settings):
     zoom: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
     """Range of magnification. Below 1, the surroundings show, black beyond the image."""
-    stretch: float = Field(1.0, ge=1)
+    stretch: float = Field(default=1.0, ge=1)
     """Largest change of the aspect ratio."""
-    rotate: float = Field(0.0, ge=0, le=180)
+    rotate: float = Field(default=0.0, ge=0, le=180)
     """Largest angle, in degrees."""
     flip: bool = False
     colour: Fraction = 0.0

@@ -20,7 +20,7 @@ from pcam.vit.blocks import run_vit
 class MethodSettings(Settings):
     start: Literal["source", "pretrained"] = "source"
     """The weights that the pipeline starts this method from."""
-    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
 
 
 class Outlook(NamedTuple):
@@ -83,9 +83,12 @@ class Method(nn.Module):
         return F.cross_entropy(logits, labels, label_smoothing=self.settings.label_smoothing)
 
 
+def whole_boxes(batch: Tensor) -> Tensor:
+    return torch.cat([batch.new_zeros(batch.shape[0], 2), batch.new_ones(batch.shape[0], 2)], dim=1)
+
+
 def whole_images(features: Tensor, logits: Tensor) -> Outlook:
-    corner = torch.zeros_like(logits[:, :1]).expand(-1, 2)
-    return Outlook(features, logits, torch.cat([corner, corner + 1], dim=1))
+    return Outlook(features, logits, whole_boxes(logits))
 
 
 def both_domains(batch: Batch) -> Tensor:

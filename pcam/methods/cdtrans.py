@@ -36,9 +36,7 @@ class Streams(NamedTuple):
     maps: list[Tensor]
 
 
-def run_streams(
-    vit: VisionTransformer, pairs: Tensor, make_map: MapMaker | None = None
-) -> Streams:
+def run_streams(vit: VisionTransformer, pairs: Tensor, make_map: MapMaker | None = None) -> Streams:
     """Run source images, then as many target images, and the fusion stream between them.
 
     The fusion stream adds attention of source queries on target keys and values. It supplies

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 
 class PairingSettings(Settings):
-    similarity_quantile: float = Field(0.1, ge=0, lt=1)
+    similarity_quantile: float = Field(default=0.1, ge=0, lt=1)
     """The similarity threshold, as a quantile of all candidate pairs."""
     label_noise: Fraction = 0.0
     """Share of pseudo-labels made wrong on purpose, to study robustness."""

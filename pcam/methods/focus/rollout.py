@@ -31,9 +31,7 @@ def self_rollout(
     return *blocks.read_out(vit, tokens), rollout
 
 
-def cross_rollout(
-    vit: VisionTransformer, pairs: Tensor, layers: int | None = None
-) -> Tensor:
+def cross_rollout(vit: VisionTransformer, pairs: Tensor, layers: int | None = None) -> Tensor:
     """The rollout on the second half of `pairs`, from the patch queries of the first half."""
     count, prefix = len(pairs) // 2, vit.num_prefix_tokens
     tokens = blocks.embed(vit, pairs)

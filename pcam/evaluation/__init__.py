@@ -1,0 +1,1 @@
+"""Judging a model, with target labels and without. NumPy alone."""

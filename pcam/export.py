@@ -1,0 +1,100 @@
+"""ONNX export, checked against PyTorch before the file is put in place."""
+
+import json
+import logging
+import tempfile
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pcam.errors import UserError
+from pcam.model import Classifier
+
+FORMAT_VERSION = 1
+TOLERANCE = 1e-3
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: Classifier) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        outlook = self.model.outlook(images)
+        return outlook.logits, outlook.probabilities, outlook.boxes
+
+
+def export_onnx(model: Classifier, path: Path) -> float:
+    """Write `path`, and return the largest difference from PyTorch's outputs."""
+    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise UserError(
+            "Export needs the `onnx` extra. Run `pip install onnx onnxruntime onnxscript`."
+        )
+    graph = _Graph(model).cpu().eval()
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            graph,
+            (_test_images(2, model.input_size),),
+            input_names=["images"],
+            output_names=["logits", "probabilities", "boxes"],
+            dynamic_shapes={"images": {0: torch.export.Dim("batch")}},
+            verbose=False,
+        )
+    assert program is not None
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, with the exporting machine's paths
+    program.model.metadata_props.update(_metadata(model))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
+        draft = Path(folder) / path.name
+        program.save(draft)
+        difference = _largest_difference(graph, draft, model.input_size)
+        if not difference <= TOLERANCE:
+            raise UserError(
+                f"The exported model differs from PyTorch by {difference:.2g}, so {path} was not "
+                "written. Upgrade onnxscript and onnxruntime, and try again."
+            )
+        for file in Path(folder).iterdir():  # weights above 2 GB lie in a second file
+            file.replace(path.parent / file.name)
+    return difference
+
+
+def _metadata(model: Classifier) -> dict[str, str]:
+    preprocessing = {
+        "size": model.input_size,
+        "centre_crop": model.card.preprocessing.centre_crop,
+        "resize": "bilinear, antialiased, to a square",
+        "input": "float32 RGB from 0 to 1, (batch, 3, size, size)",
+        "normalised_in_graph": True,
+    }
+    return {
+        "format_version": str(FORMAT_VERSION),
+        "method": model.card.method,
+        "classes": json.dumps(model.classes, ensure_ascii=False),
+        "preprocessing": json.dumps(preprocessing),
+    }
+
+
+def _test_images(count: int, size: int) -> Tensor:
+    coarse = torch.rand(count, 3, 6, 6, generator=torch.Generator().manual_seed(count))
+    return F.interpolate(coarse, size, mode="bilinear")
+
+
+@torch.no_grad()
+def _largest_difference(graph: _Graph, path: Path, size: int) -> float:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    differences = []
+    for count in (1, 5):
+        images = _test_images(count, size)
+        outputs = session.run(None, {"images": images.numpy()})
+        for ours, theirs in zip(graph(images), outputs, strict=True):
+            differences.append(np.abs(ours.numpy() - theirs).max())
+    return float(np.max(differences))

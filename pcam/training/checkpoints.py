@@ -1,0 +1,72 @@
+"""A run's state on disk. The one before the latest is kept, in case the latest is torn."""
+
+import logging
+import os
+import pickle
+import time
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pcam.formats import check_version
+
+FORMAT_VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+class Checkpoints:
+    """`folder` must belong to one set of settings, code and data."""
+
+    def __init__(self, folder: Path, every_seconds: float = 300.0) -> None:
+        self._latest, self._previous = folder / "latest.pt", folder / "previous.pt"
+        self._every, self._saved_at = every_seconds, time.monotonic()
+
+    @property
+    def due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self._every
+
+    def save(self, state: dict[str, Any]) -> None:
+        """A failure to write is reported, and does not stop training."""
+        partial = self._latest.with_name("partial.pt")
+        try:
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                torch.save({"format_version": FORMAT_VERSION, **state}, file)
+                file.flush()
+                os.fsync(file.fileno())
+            if self._latest.exists():
+                self._latest.replace(self._previous)
+            partial.replace(self._latest)
+        except (OSError, RuntimeError) as error:  # torch's writer raises the latter
+            partial.unlink(missing_ok=True)
+            log.warning(
+                "Cannot write a checkpoint in %s (%s). The last good one is kept, and training "
+                "goes on. Check the disk's free space.",
+                partial.parent,
+                getattr(error.__context__, "strerror", None) or error,
+            )
+        self._saved_at = time.monotonic()
+
+    def load(self) -> dict[str, Any] | None:
+        for path in (self._latest, self._previous):
+            if not path.exists():
+                continue
+            try:
+                state = _read(path)
+            except (OSError, RuntimeError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile):
+                log.warning("The checkpoint %s is torn. Going back to the state before it.", path)
+                path.unlink(missing_ok=True)  # or the next save would put it over the good one
+                continue
+            check_version(state.pop("format_version", None), FORMAT_VERSION, path)
+            return state
+        return None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    with zipfile.ZipFile(path) as archive:
+        if archive.testzip() is not None:  # torch.load ignores the checksums
+            raise zipfile.BadZipFile
+    return torch.load(path, map_location="cpu", weights_only=True)

@@ -1,0 +1,84 @@
+"""The optimiser, its schedule and the precision that goes with them."""
+
+import math
+from typing import Any
+
+import torch
+from torch import nn
+
+from pcam.methods.base import Method
+from pcam.training.settings import TrainingSettings
+from pcam.vit.architecture import heads
+
+
+def schedule(step: int, total: int, warmup: float) -> float:
+    """The learning rate's factor at `step`, from 0: a linear rise, then half a cosine."""
+    rising = round(warmup * total)
+    if step < rising:
+        return (step + 1) / rising
+    return (1 + math.cos(math.pi * (step - rising) / (total - rising))) / 2
+
+
+class Optimiser:
+    def __init__(self, method: Method, settings: TrainingSettings, device: torch.device) -> None:
+        self._settings, self._device = settings, device
+        self._parameters = [p for p in method.parameters() if p.requires_grad]
+        groups, fused = _groups(method, settings), device.type in ("cpu", "cuda")
+        self._optimiser: torch.optim.Optimizer
+        if settings.optimiser == "sgd":
+            self._optimiser = torch.optim.SGD(groups, momentum=settings.momentum, fused=fused)
+        else:
+            self._optimiser = torch.optim.AdamW(groups, fused=fused)
+        self._dtype = _dtype(settings.precision, device)
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self._dtype == torch.float16)
+
+    def autocast(self) -> torch.autocast:
+        reduced = self._dtype != torch.float32
+        return torch.autocast(self._device.type, self._dtype if reduced else None, reduced)
+
+    def backward(self, loss: torch.Tensor) -> None:
+        self._scaler.scale(loss / self._settings.accumulation).backward()
+
+    def step(self, factor: float) -> None:
+        for group in self._optimiser.param_groups:
+            group["lr"] = group["peak_lr"] * factor
+        if self._settings.clip is not None:
+            self._scaler.unscale_(self._optimiser)
+            nn.utils.clip_grad_norm_(self._parameters, self._settings.clip)
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        self._optimiser.zero_grad()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "moments": self._optimiser.state_dict()["state"],
+            "scale": self._scaler.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        # The groups stay this machine's, as a run may resume on another kind of device.
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": state["moments"]})
+        if state["scale"]:
+            self._scaler.load_state_dict(state["scale"])
+
+
+def _groups(method: Method, settings: TrainingSettings) -> list[dict[str, Any]]:
+    """New layers get `head_lr`. Biases, norms and embeddings do not decay."""
+    in_heads = {p for head in heads(method.vit) for p in head.parameters()}
+    in_backbone = set(method.vit.parameters()) - in_heads
+    groups: dict[tuple[float, float], list[nn.Parameter]] = {}
+    for name, parameter in method.named_parameters():
+        if parameter.requires_grad:
+            rate = settings.lr if parameter in in_backbone else settings.head_lr or settings.lr
+            decays = parameter.ndim > 1 and name.endswith(".weight")
+            groups.setdefault((rate, settings.weight_decay * decays), []).append(parameter)
+    return [
+        {"params": parameters, "peak_lr": rate, "weight_decay": decay}
+        for (rate, decay), parameters in groups.items()
+    ]
+
+
+def _dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision == "auto" and device.type == "cuda":
+        precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision, torch.float32)

@@ -1,0 +1,51 @@
+"""How long and how a method is trained."""
+
+import math
+from typing import Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from pcam.data.views import Augmentation
+from pcam.settings import Fraction, Settings
+
+
+class TrainingSettings(Settings):
+    steps: PositiveInt | None = None
+    epochs: PositiveFloat | None = None
+    """Passes over the larger domain, in place of `steps`."""
+    batch_size: PositiveInt = 32
+    """Images of each domain in a forward pass, over all processes."""
+    accumulation: PositiveInt = 1
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    lr: PositiveFloat = 5e-5
+    head_lr: PositiveFloat | None = None
+    """For the head and the discriminators, if not `lr`."""
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    weight_decay: NonNegativeFloat = 1e-4
+    warmup: Fraction = 0.1
+    clip: PositiveFloat | None = 1.0
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    frozen_blocks: NonNegativeInt = 0
+    rounds: PositiveInt = 1
+    """The target is surveyed after each round, and pairs and boxes are refreshed between them."""
+    keep: Literal["last", "best"] = "last"
+    """`best` is the round that the label-free scores prefer."""
+    augmentation: Augmentation = Augmentation()
+
+    @model_validator(mode="after")
+    def _check_length(self) -> Self:
+        if (self.steps is None) == (self.epochs is None):
+            raise ValueError("give either steps or epochs, and set the other to null.")
+        return self
+
+    def total_steps(self, images: int) -> int:
+        if self.epochs is None:
+            return self.steps or 1
+        return math.ceil(self.epochs * images / (self.batch_size * self.accumulation))

@@ -1,0 +1,242 @@
+"""The only training loop. It knows no concrete method."""
+
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from pcam import ranks
+from pcam.data.batches import Batch, Batches, Curriculum, Task
+from pcam.data.loading import Loader
+from pcam.data.views import box_area
+from pcam.errors import UserError
+from pcam.methods.base import Method, Outlook
+from pcam.progress import Progress
+from pcam.training.checkpoints import Checkpoints
+from pcam.training.curves import Curves, Point
+from pcam.training.optimiser import Optimiser, schedule
+from pcam.training.settings import TrainingSettings
+from pcam.training.termination import Terminated, Termination
+
+_POINTS_A_CURVE = 200
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Hooks:
+    checkpoints: Checkpoints | None = None
+    on_point: Callable[[Point], None] | None = None
+    judge: Callable[[Outlook], float] | None = None
+    """Scores a survey of the target, without labels. `keep: best` needs it."""
+    compile: bool = False
+
+
+class Trainer:
+    """Trains `method` in place. All chance comes from `seed` and the step's number.
+
+    After `run`, `outlook` is the kept model's survey of the target, and `kept_step` its step.
+    """
+
+    def __init__(
+        self,
+        method: Method,
+        task: Task,
+        settings: TrainingSettings,
+        loader: Loader,
+        seed: int = 0,
+        hooks: Hooks | None = None,
+    ) -> None:
+        if settings.batch_size % ranks.count():
+            raise UserError(
+                f"{ranks.count()} processes cannot share a batch_size of {settings.batch_size}. "
+                "Make it a multiple of their number."
+            )
+        self.method = method.to(loader.device)
+        self._task, self._settings, self._loader, self._seed = task, settings, loader, seed
+        self._drawn = task if method.uses_target else replace(task, target=None)
+        self._hooks = hooks or Hooks()
+        self._optimiser = Optimiser(method, settings, loader.device)
+        self.total = settings.total_steps(max(len(task.source), len(self._drawn.target or ())))
+        self._rounds = min(settings.rounds, self.total)
+        self.curves = Curves(self._hooks.on_point)
+        self.step = self.round = self.kept_step = 0
+        self.curriculum: Curriculum | None = None
+        self.outlook: Outlook | None = None
+        self._labels: Tensor | None = None
+        self._best: dict[str, Any] | None = None
+        self._termination = Termination(enabled=self._hooks.checkpoints is not None)
+
+    def run(
+        self, given: Curriculum | None = None, start: Tensor | None = None, title: str = "training"
+    ) -> None:
+        """`given` holds pairs made beforehand. Churn is first counted from the labels `start`."""
+        self._labels = start
+        self._resume()
+        network = self._network()
+        with self._termination, Progress(title, self.total, self.step) as progress:
+            try:
+                if self.curriculum is None:
+                    self._prepare(given or Curriculum())
+                while self.round < self._rounds:
+                    self._train_round(network, progress)
+                    self._end_round()
+                    self._pause()
+            except Terminated:
+                self._save()
+                log.warning("Terminated at step %d. The next run resumes there.", self.step)
+                raise
+        if self._best is not None:
+            self.method.load_state_dict(self._best["weights"])
+        self.method.eval()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "method": self.method.state_dict(),
+            "optimiser": self._optimiser.state_dict(),
+            "curves": self.curves.state_dict(),
+            "position": (self.step, self.round, self.kept_step),
+            "curriculum": self.curriculum and self.curriculum.state_dict(),
+            "outlook": self.outlook and tuple(self.outlook),
+            "labels": self._labels,
+            "best": self._best,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.method.load_state_dict(state["method"])
+        self._optimiser.load_state_dict(state["optimiser"])
+        self.curves.load_state_dict(state["curves"], self._loader.device)
+        self.step, self.round, self.kept_step = state["position"]
+        self.curriculum = state["curriculum"] and Curriculum(**state["curriculum"])
+        self.outlook = state["outlook"] and Outlook(*state["outlook"])
+        self._labels, self._best = state["labels"], state["best"]
+
+    def _resume(self) -> None:
+        checkpoints = self._hooks.checkpoints
+        state = ranks.from_first(checkpoints.load() if checkpoints and not ranks.rank() else None)
+        if state is not None:
+            self.load_state_dict(state)
+            log.info("Resuming from the checkpoint at step %d of %d.", self.step, self.total)
+
+    def _network(self) -> nn.Module:
+        if self._hooks.compile:
+            self.method.compile()
+        if ranks.count() == 1:
+            return self.method
+        return DistributedDataParallel(self.method, broadcast_buffers=False)
+
+    def _prepare(self, given: Curriculum) -> None:
+        self.method.eval()
+        with self._termination.allowed():
+            curriculum = self.method.prepare(self._task, self._loader, given)
+        self._adopt(curriculum)
+        self._pause()
+
+    def _train_round(self, network: nn.Module, progress: Progress) -> None:
+        settings, end = self._settings, self.total * (self.round + 1) // self._rounds
+        assert self.curriculum is not None
+        share, size = settings.batch_size // ranks.count(), self._loader.preprocessing.size
+        batches = Batches(
+            self._drawn, self.curriculum, share, size, settings.augmentation, self._seed
+        )
+        a_step = settings.accumulation * ranks.count()
+        numbers = range(self.step * a_step + ranks.rank(), end * a_step, ranks.count())
+        loaded = self._loader.load(batches, numbers)
+        self.method.train()
+        while self.step < end:
+            factor = schedule(self.step, self.total, settings.warmup)
+            seeds = np.random.SeedSequence([self._seed, self.step, ranks.rank()])
+            torch.manual_seed(int(seeds.generate_state(1)[0]))
+            for remaining in reversed(range(settings.accumulation)):
+                self._backward(network, Batch._make(next(loaded)), synchronise=not remaining)
+            self._optimiser.step(factor)
+            self.step += 1
+            if self.step == end or self.step % max(1, self.total // _POINTS_A_CURVE) == 0:
+                progress.note(f"loss {self.curves.flush(self.step):.3f}")
+                self.curves.record(self.step, {"lr": settings.lr * factor})
+            progress.advance()
+            self._pause()
+
+    def _backward(self, network: nn.Module, batch: Batch, synchronise: bool) -> None:
+        waits = isinstance(network, DistributedDataParallel) and not synchronise
+        done = torch.full((), self.step / self.total, device=self._loader.device)
+        with network.no_sync() if waits else nullcontext():  # type: ignore[operator]
+            with self._optimiser.autocast():
+                losses = network(batch, done)
+            self._optimiser.backward(sum(losses.values()))
+        self.curves.add_losses(losses)
+
+    def _end_round(self) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.method.parameters()):
+            raise UserError(
+                f"The weights stopped being finite by step {self.step}. Lower the learning rate."
+            )
+        task, curriculum = self._task, self.curriculum
+        if task.target is None or curriculum is None:
+            self.round, self.kept_step = self.round + 1, self.step
+            return
+        last = self.round + 1 == self._rounds
+        self.method.eval()
+        with self._termination.allowed():
+            outlook = self.method.survey(task.target, self._loader)
+            if not last:
+                curriculum = self.method.refresh(task, self._loader, curriculum, outlook)
+        self._consider(outlook)
+        if not last:
+            self._adopt(curriculum)
+        self.round += 1
+
+    def _consider(self, outlook: Outlook) -> None:
+        labels, judge = outlook.logits.argmax(dim=1), self._hooks.judge
+        if self._labels is not None:
+            self.curves.record(self.step, {"prediction_churn": _changed(labels, self._labels)})
+        self._labels = labels
+        if judge is not None:
+            score = judge(outlook)
+            self.curves.record(self.step, {"label_free_score": score})
+            if self._settings.keep == "best":
+                if self._best is not None and score < self._best["score"]:
+                    return
+                weights = {k: v.cpu().clone() for k, v in self.method.state_dict().items()}
+                self._best = {"score": score, "weights": weights}
+        self.outlook, self.kept_step = outlook, self.step
+
+    def _adopt(self, curriculum: Curriculum) -> None:
+        previous, self.curriculum = self.curriculum, curriculum
+        if curriculum.pairs is None or curriculum.pseudo_labels is None:
+            return
+        before = self._labels if previous is None else previous.pseudo_labels
+        values = {
+            "pair_count": len(curriculum.pairs),
+            "pair_coverage": len(curriculum.pairs[:, 1].unique()) / len(curriculum.pseudo_labels),
+            "foreground_rate/source": _foreground_rate(curriculum.source_boxes),
+            "foreground_rate/target": _foreground_rate(curriculum.target_boxes),
+        }
+        if before is not None:
+            values["pseudo_label_churn"] = _changed(curriculum.pseudo_labels, before)
+        self.curves.record(self.step, values)
+
+    def _pause(self) -> None:
+        """A point at which the state is whole."""
+        self._termination.check()
+        if self._hooks.checkpoints is not None and self._hooks.checkpoints.due:
+            self._save()
+
+    def _save(self) -> None:
+        if self._hooks.checkpoints is not None and ranks.rank() == 0:
+            self.curves.check(self.step)
+            self._hooks.checkpoints.save(self.state_dict())
+
+
+def _changed(labels: Tensor, before: Tensor) -> float:
+    return (labels != before).float().mean().item()
+
+
+def _foreground_rate(boxes: Tensor | None) -> float:
+    return 1.0 if boxes is None else box_area(boxes).mean().item()

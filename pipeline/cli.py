@@ -1,0 +1,95 @@
+"""The `pcam` command. Each subcommand is imported when chosen, which keeps `--help` quick."""
+
+from argparse import ArgumentParser
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from .common.messages import plain_messages
+from .presets import preset_names
+
+_IMAGES = "a folder of images or of class folders, a list file, or a CSV or Parquet table"
+_MODEL = "a model folder, from the `model` column of reports/results.csv"
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    given = vars(_parser().parse_args(arguments))
+    with plain_messages():
+        import_module(f".commands.{given.pop('command')}", __package__).run(**given)
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="pcam",
+        description="Adapt an image classifier from a labelled domain to an unlabelled one.",
+        epilog="Start with: pcam run work --source LABELLED --target UNLABELLED",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    presets = ", ".join(preset_names())
+
+    run = _command(commands, "run", "Train, adapt and compare models. Run it again to resume.")
+    run.add_argument("folder", metavar="DIR", type=Path, help="the workspace, made if need be")
+    run.add_argument("--source", metavar="PATH", type=Path, help=f"labelled images: {_IMAGES}")
+    run.add_argument(
+        "--target", metavar="PATH", type=Path, help="images to adapt to; any labels only score"
+    )
+    run.add_argument(
+        "--held-out", metavar="PATH", type=Path, help="labelled target images, never adapted on"
+    )
+    run.add_argument(
+        "--preset", metavar="NAME", help=f"{presets} (default: cpu or gpu, by this machine)"
+    )
+    run.add_argument(
+        "--methods",
+        metavar="a,b",
+        help="of linear_probe, cdtrans, pcam, tvt, fftat; source_only is always evaluated",
+    )
+    run.add_argument(
+        "--set",
+        dest="assignments",
+        metavar="KEY=VALUE",
+        action="extend",
+        nargs="+",
+        default=[],
+        help="change settings in params.yaml, such as adapt.steps=200 or seeds=[0,1,2]",
+    )
+
+    init = _command(commands, "init", "Make a workspace for `dvc repro`, or repair its links.")
+    init.add_argument("folder", metavar="DIR", type=Path, help="the workspace")
+    init.add_argument("--preset", metavar="NAME", help=f"{presets} (default: digits)")
+
+    check = _command(commands, "check", "Show what PATH holds, and what is wrong with it.")
+    check.add_argument("path", metavar="PATH", type=Path, help=_IMAGES)
+    check.add_argument("--json", dest="as_json", action="store_true", help="print all, as JSON")
+
+    predict = _command(commands, "predict", "Classify images into a CSV file.")
+    predict.add_argument("model", metavar="MODEL", type=Path, help=_MODEL)
+    predict.add_argument("path", metavar="PATH", type=Path, help=f"one image, or {_IMAGES}")
+    predict.add_argument(
+        "--out", metavar="FILE.csv", type=Path, required=True, help="gets path,label,confidence"
+    )
+    predict.add_argument(
+        "--batch-size", metavar="N", type=int, default=32, help="images at a time (default: 32)"
+    )
+    predict.add_argument(
+        "--boxes", action="store_true", help="add the box that the model looked at, in pixels"
+    )
+    predict.add_argument("--device", default="auto", help="auto (default), cpu, cuda[:N] or mps")
+
+    export = _command(commands, "export", "Write a model as ONNX, checked against PyTorch.")
+    export.add_argument("model", metavar="MODEL", type=Path, help=_MODEL)
+    export.add_argument(
+        "--onnx", metavar="FILE", type=Path, required=True, help="the file to write"
+    )
+
+    _command(commands, "publish", "Send this workspace's results to MLflow. Safe to repeat.")
+    return parser
+
+
+def _command(commands: Any, name: str, text: str) -> ArgumentParser:
+    return commands.add_parser(name, help=text, description=text, allow_abbrev=False)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""`pcam predict`."""
+
+import csv
+import logging
+import os
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from pcam.catalog import Entry, iter_images
+from pcam.data.images import ImageError
+from pcam.devices import pick_device
+from pcam.errors import UserError
+from pcam.model import load
+from pcam.progress import track
+
+from ..spreadsheet import path_cell, text_cell
+
+log = logging.getLogger(__name__)
+
+
+def run(model: Path, path: Path, out: Path, batch_size: int, boxes: bool, device: str) -> None:
+    if out.is_dir() or out.resolve() == path.resolve():
+        raise UserError(f"--out cannot be {out}. Name a CSV file other than the input.")
+    classifier = load(model).to(pick_device(device))
+    waiting: deque[Entry] = deque()
+    written = skipped = 0
+
+    def paths() -> Iterator[Path]:
+        for entry in iter_images(path):
+            waiting.append(entry)
+            yield entry.path
+
+    def skip(error: ImageError) -> None:
+        nonlocal skipped
+        skipped += 1
+        log.warning("Skipped %s: %s.", waiting.pop().name, error.reason)
+
+    with _replacing(out) as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(
+            ["path", "label", "confidence", *["left", "top", "right", "bottom"] * boxes]
+        )
+        for each in track(classifier.stream(paths(), batch_size, skip), "predicting"):
+            name, box = path_cell(waiting.popleft().name), each.box if boxes else ()
+            writer.writerow([name, text_cell(each.label), f"{each.confidence:.6f}", *box])
+            written += 1
+        if not written:
+            raise UserError(f"{path} holds no readable image. `pcam check` shows what is there.")
+    log.info("Wrote %d predictions to %s. Skipped %d unreadable files.", written, out, skipped)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[TextIO]:
+    """A failure leaves an earlier file of this name as it was."""
+    direct = path.exists() and not path.is_file()  # a pipe, or a device such as /dev/stdout
+    path = path if direct else path.resolve()
+    draft = path if direct else path.with_name(f".{path.name}.{os.getpid()}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+            yield file
+        if not direct:
+            draft.replace(path)
+    finally:
+        if not direct:
+            draft.unlink(missing_ok=True)

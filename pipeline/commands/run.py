@@ -1,0 +1,112 @@
+"""`pcam run`: `init`, the given settings, then `dvc repro`."""
+
+import logging
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+from pcam.errors import UserError
+
+from ..common import layout
+from ..common.lifetime import end_with_parent
+from ..common.messages import MISTAKE_FILE
+from ..common.params import all_runs, read_params
+from ..editing import ParamsEditor, differences, parse_yaml
+from ..presets import preset_text
+from ..results import read_results
+from ..watching import data_paths, needed_watches
+from ..workspace import refuse_clashes, set_up
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    folder: Path,
+    source: Path | None,
+    target: Path | None,
+    held_out: Path | None,
+    preset: str | None,
+    methods: str | None,
+    assignments: list[str],
+) -> None:
+    if (source is None) != (target is None):
+        raise UserError("Give both --source and --target, or neither.")
+    refuse_clashes(folder)
+    path = folder / layout.PARAMS
+    before = read_params(path) if path.exists() else None
+    editor = ParamsEditor(_starting_text(path, preset, new_data=source is not None), folder)
+    if source is not None and target is not None:
+        editor.choose_task(source, target)
+    if held_out is not None:
+        editor.hold_out(held_out)
+    if methods is not None:
+        editor.choose_methods(methods)
+    for assignment in assignments:
+        editor.assign(assignment)
+    _check(editor, folder)
+    set_up(folder, editor.text)
+    for line in differences(before, editor.values) if before else ():
+        log.info("  %s", line)
+    _reproduce(folder)
+    _show_results(folder)
+
+
+def _starting_text(path: Path, preset: str | None, new_data: bool) -> str:
+    """The user's params.yaml, unless another preset is asked for."""
+    if path.exists():
+        text = path.read_text(encoding="utf-8")
+        # An untouched demonstration is no choice of settings for the user's own images.
+        untouched = preset is None and new_data and text == preset_text("digits")
+        if preset in (None, parse_yaml(text).get("preset")) and not untouched:
+            log.info("Using the settings in %s.", path)
+            return text
+    if preset is None:
+        import torch
+
+        preset = "gpu" if torch.cuda.is_available() else "cpu"
+        found = "a CUDA GPU" if preset == "gpu" else "no CUDA GPU"
+        log.info("Using the preset '%s', as this machine has %s.", preset, found)
+    return preset_text(preset)
+
+
+def _check(editor: ParamsEditor, folder: Path) -> None:
+    """Before anything is written, so that a mistake leaves no trace."""
+    from pcam.devices import pick_device
+
+    from ..schema import check_params
+
+    params, _ = check_params(editor.values)
+    pick_device(params.runtime.device)
+    for path in [] if params.embedded else data_paths(editor.values):
+        if not (path if path.is_absolute() else folder / path).exists():
+            raise UserError(f"{path} does not exist. Mend its entry in 'domains' or 'held_out'.")
+    with chdir(folder if folder.is_dir() else "."):
+        editor.set("watch", sorted({*params.watch, *needed_watches(editor.values)}))
+
+
+def _reproduce(folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        mistake = Path(scratch, "mistake")
+        environment = os.environ | {MISTAKE_FILE: str(mistake), "PCAM_PYTHON": sys.executable}
+        command = [sys.executable, "-P", "-m", "dvc", "repro"]
+        done = subprocess.run(command, cwd=folder, env=environment, preexec_fn=end_with_parent)
+        if mistake.exists():
+            raise UserError(mistake.read_text(encoding="utf-8"))
+    if done.returncode:
+        log.info("The pipeline failed, for the reason above. Running it again resumes.")
+        raise SystemExit(1)
+
+
+def _show_results(folder: Path) -> None:
+    print("\n" + (folder / layout.REPORTS / "summary.txt").read_text(encoding="utf-8"))
+    with chdir(folder):
+        results = read_results(all_runs(read_params()))
+    best = next(result.run for result in results if result.recommended)
+    model, report = (shlex.quote(str(folder / p)) for p in (best.model, "reports/index.html"))
+    print(f"Predict:  pcam predict {model} IMAGES --out predictions.csv")
+    print(f"Report:   open {report} in a browser")
+    print(f"MLflow:   cd {shlex.quote(str(folder))} && mlflow ui")

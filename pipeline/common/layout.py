@@ -1,0 +1,73 @@
+"""Where things lie in a workspace. dvc.yaml names the same paths."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+PARAMS = Path("params.yaml")
+STATE = Path(".pcam")
+OUT = Path("out")
+CHECKS = OUT / "checks"
+READY = OUT / "ready.json"
+NOTES = OUT / "notes.json"
+BACKBONE = OUT / "backbone"
+REPORTS = Path("reports")
+RESULTS = REPORTS / "results.csv"
+BASELINE = "source_only"
+
+
+def shared_state() -> Path:
+    """Checkpoints and locks, which every worker of a cluster must see."""
+    return Path(os.environ.get("PCAM_STATE_DIR", STATE))
+
+
+def index(domain: str, section: str = "domains") -> Path:
+    return OUT / "index" / section / domain
+
+
+def plan(method: str) -> Path:
+    return OUT / "plan" / method
+
+
+def source_model(source: str, seed: int) -> Path:
+    return OUT / "pretrained" / source / str(seed)
+
+
+def features(source: str, target: str, seed: int) -> Path:
+    return OUT / "features" / source / target / str(seed)
+
+
+def verdict(source: str, target: str) -> Path:
+    return OUT / "verdicts" / source / f"{target}.json"
+
+
+class Run(NamedTuple):
+    """One method on one task with one seed."""
+
+    source: str
+    target: str
+    method: str
+    seed: int
+
+    @property
+    def pairs(self) -> Path:
+        return self._under("pairs")
+
+    @property
+    def model(self) -> Path:
+        return self._under("models")
+
+    @property
+    def record(self) -> Path:
+        return self._under("runs")
+
+    @property
+    def evaluation(self) -> Path:
+        return self._under("evaluations")
+
+    @property
+    def title(self) -> str:
+        return f"{self.method}, {self.source} to {self.target}, seed {self.seed}"
+
+    def _under(self, kind: str) -> Path:
+        return OUT.joinpath(kind, *map(str, self))

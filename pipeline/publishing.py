@@ -1,0 +1,56 @@
+"""Sends a workspace's finished results to MLflow."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pcam.errors import UserError
+
+from .common import layout
+from .common.params import all_runs
+from .common.stage import digest
+from .results import Result, is_finished, read_results
+from .tracking import Tracker, exclusive, tracking_uri
+
+
+def publish(params: Mapping[str, Any]) -> str:
+    """Returns a line that says what was sent."""
+    results = read_results(filter(is_finished, all_runs(params)))
+    if not results:
+        raise UserError("This workspace has no finished result. Run `dvc repro` first.")
+    try:
+        with exclusive():
+            tracker = Tracker(params)
+            sent = sum(_send(tracker, result) for result in results)
+    except Exception as error:  # MLflow passes on the errors of HTTP, SQL and artifact stores
+        text = f"{tracking_uri(params) or 'mlflow.db'} ({str(error).strip()[:300]})"
+        raise UserError(
+            f"Cannot publish to MLflow at {re.sub(r'//[^/@ ]*@', '//', text)}. The results are "
+            "safe in the workspace: run `pcam publish` when MLflow is back."
+        ) from None
+    return f"MLflow has {len(results)} runs of this workspace, {sent} of them just sent."
+
+
+def _send(tracker: Tracker, result: Result) -> bool:
+    run = result.run
+    run_id = tracker.open(run, result.record)
+    before, edition = tracker.published(run_id), digest([result.evaluation, result.verdict])
+    if before == edition:
+        return False
+    if before is None:
+        tracker.add_points(run_id, result.points())
+        tracker.add_model(run_id, run.model)
+    files = [run.record / "run.json", run.evaluation / "evaluation.json"]
+    if result.recommended:
+        files += [layout.RESULTS, layout.REPORTS / "index.html"]
+    tracker.add_files(run_id, [file for file in files if file.exists()])
+    remarks = [result.verdict["reason"]] if result.recommended else []
+    remarks += [f"Warning: {text}" for text in result.warnings]
+    tags = {
+        "recommended": str(result.recommended).lower(),
+        "warnings": " ".join(result.warnings)[:5000] or "none",
+        # The description is Markdown, and class names must stay text.
+        "mlflow.note.content": re.sub(r"([\\`*_\[\]<>!#|])", r"\\\1", "\n\n".join(remarks))[:5000],
+    }
+    tracker.finish(run_id, result.record["steps"], result.metrics, tags, edition)
+    return True

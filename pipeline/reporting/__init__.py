@@ -1,0 +1,1 @@
+"""The files in reports/, and the summary for a terminal."""

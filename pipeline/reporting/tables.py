@@ -1,0 +1,62 @@
+"""The results as files for programs: results.csv, and DVC's metrics and plots."""
+
+import csv
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..results import Result
+
+COLUMNS = (
+    *("source", "target", "method", "seed"),
+    *("accuracy", "mean_class_accuracy", "recommended", "model"),
+)
+
+
+def write_results(path: Path, results: Sequence[Result]) -> None:
+    rows = [
+        (
+            *result.run,
+            *(_percent(result.metrics.get(name)) for name in COLUMNS[4:6]),
+            str(result.recommended).lower(),
+            result.run.model.as_posix(),
+        )
+        for result in results
+    ]
+    _write_csv(path, COLUMNS, rows)
+
+
+def write_details(path: Path, results: Sequence[Result]) -> None:
+    """Every final figure: intervals, the held-out split and the label-free scores."""
+    names = sorted({name for result in results for name in result.metrics})
+    rows = [(*r.run, *(r.metrics.get(name, "") for name in names)) for r in results]
+    _write_csv(path, (*COLUMNS[:4], *names), rows)
+
+
+def write_metrics(path: Path, results: Sequence[Result]) -> None:
+    """One headline figure for each run, as `dvc metrics show` gives each a column."""
+    metrics: dict[str, Any] = defaultdict(lambda: defaultdict(dict))
+    for result in results:
+        source, target, method, seed = result.run
+        name = "accuracy" if "accuracy" in result.metrics else "label_free/score"
+        value = round(result.metrics[name], 3)
+        metrics[f"{source}_to_{target}"][method][f"seed{seed}"] = {name: value}
+    path.write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
+
+
+def write_curves(folder: Path, results: Sequence[Result]) -> None:
+    for result in results:
+        rows = [(step, value) for step, name, value in result.points() if name == "loss/total"]
+        _write_csv(folder / f"{'.'.join(map(str, result.run))}.csv", ("step", "loss"), rows)
+
+
+def _percent(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}"
+
+
+def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows([header, *rows])

@@ -1,0 +1,26 @@
+"""Runs a stage: `python -m pipeline.stages NAME [--source S --target T ...]`."""
+
+from argparse import ArgumentParser
+from importlib import import_module
+
+from ..common.lifetime import end_with_parent
+from ..common.messages import plain_messages
+from ..common.stage import Stage
+
+
+def main() -> None:
+    end_with_parent()
+    parser = ArgumentParser(description="Run one stage of dvc.yaml.")
+    parser.add_argument("stage")
+    for option in ("section", "name", "source", "target", "method"):
+        parser.add_argument(f"--{option}")
+    parser.add_argument("--seed", type=int)
+    given = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
+    with plain_messages():
+        stage = Stage()  # first, to see the code as it is about to be imported
+        import_module(f".{given.pop('stage')}", __package__).run(stage, **given)
+        stage.verify()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+"""Scores a run against whatever target labels there are. No other stage that scores or trains
+can read them."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pcam.catalog import join_classes
+from pcam.evaluation.metrics import accuracy, confusion_matrix
+from pcam.formats import read_json, write_json
+
+from ..common import layout
+from ..common.domains import image_files, label_names
+from ..common.stage import Stage
+from ..common.tables import read_table
+
+
+def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
+    this = layout.Run(source, target, method, seed)
+    classes = read_json(stage.input(this.model) / "model.json")["classes"]
+    predictions = read_table(stage.input(this.record) / "predictions.parquet", "probabilities")
+    splits = {"target": (layout.index(target), predictions["probabilities"].argmax(axis=1))}
+    if target in stage.param("held_out"):
+        index = layout.index(target, "held_out")
+        splits["held_out"] = (index, _predict(stage, this.model, index))
+    mapping = stage.param("data.class_mapping")
+    scores = {
+        split: _score(label_names(stage, index), predicted, classes, mapping)
+        for split, (index, predicted) in splits.items()
+    }
+    write_json(this.evaluation / "evaluation.json", {"classes": classes, **scores})
+
+
+def _score(
+    names: list[str | None], predicted: np.ndarray, classes: list[str], mapping: dict[str, str]
+) -> dict[str, Any] | None:
+    """Images without a label, or of a class that the source lacks, are not scored."""
+    join = join_classes(classes, sorted({name for name in names if name is not None}), mapping)
+    labels = np.array([join.index.get(name or "", -1) for name in names])
+    known = labels >= 0
+    if not known.any():
+        return None
+    confusion = confusion_matrix(labels[known], predicted[known], len(classes))
+    cells = [[int(i), int(j), int(confusion[i, j])] for i, j in np.argwhere(confusion)]
+    return {**accuracy(confusion)._asdict(), "unscored": int((~known).sum()), "confusion": cells}
+
+
+def _predict(stage: Stage, folder: Path, index: Path) -> np.ndarray:
+    # Imported here, as only a held-out split needs the model.
+    from pcam.data.image_set import ImageSet
+    from pcam.model import load
+
+    from ..computing.runtime import runtime_of
+
+    model = load(folder)
+    loader = runtime_of(stage).loader(model.card.preprocessing)
+    outlook = model.method.to(loader.device).survey(ImageSet(*image_files(stage, index)), loader)
+    return outlook.logits.argmax(dim=1).numpy()

@@ -1,0 +1,23 @@
+"""Recommends one model for each seed of a task. It has no access to target labels."""
+
+from pcam.formats import read_json, write_json
+
+from ..common import layout
+from ..common.stage import Stage
+from ..common.tables import read_table
+from ..judging import read_judge
+
+
+def run(stage: Stage, source: str, target: str) -> None:
+    verdicts = {}
+    for seed in stage.param("seeds"):
+        candidates = {}
+        for method in stage.param("methods"):
+            record = stage.input(layout.Run(source, target, method, seed).record)
+            table = read_table(record / "predictions.parquet", "probabilities")
+            candidates[method] = table["probabilities"]
+        baseline = layout.Run(source, target, layout.BASELINE, seed)
+        classes = read_json(stage.input(baseline.model / "model.json"))["classes"]
+        judge = read_judge(stage.input(layout.features(source, target, seed)))
+        verdicts[str(seed)] = judge.verdict(candidates, classes)._asdict()
+    write_json(layout.verdict(source, target), {"seeds": verdicts})

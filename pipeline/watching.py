@@ -1,0 +1,35 @@
+"""Finding the inputs that DVC cannot see: behind list files and links, and local weights."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .common.params import lookup
+
+
+def data_paths(params: Mapping[str, Any]) -> list[Path]:
+    return [Path(path) for key in ("domains", "held_out") for path in params[key].values()]
+
+
+def hides_images(path: Path) -> bool:
+    if not path.is_dir():
+        return path.exists()
+    return any(
+        Path(parent, name).is_symlink() for parent, folders, _ in os.walk(path) for name in folders
+    )
+
+
+def local_weights(params: Mapping[str, Any]) -> list[Path]:
+    weights, name = lookup(params, "backbone.weights"), lookup(params, "backbone.name")
+    if weights not in (None, "pretrained", "random"):
+        return [Path(weights)]
+    return [Path(name)] if Path(name).is_dir() else []
+
+
+def needed_watches(params: Mapping[str, Any]) -> list[str]:
+    needed = {
+        "images": any(map(hides_images, data_paths(params))),
+        "weights": local_weights(params),
+    }
+    return [name for name, reason in needed.items() if reason]
