@@ -71,7 +71,9 @@ class Classifier(nn.Module):
         self, paths: Iterable[PathLike] | PathLike, batch_size: int = 32
     ) -> list[Prediction]:
         """One prediction for each image file, in order."""
-        return list(self.stream([paths] if isinstance(paths, PathLike) else paths, batch_size))
+        return list(
+            self.stream([paths] if isinstance(paths, str | os.PathLike) else paths, batch_size)
+        )
 
     def stream(
         self,
@@ -121,7 +123,7 @@ class Classifier(nn.Module):
         self, paths: Iterable[PathLike], on_error: Callable[[ImageError], None] | None
     ) -> Iterator[tuple[str, tuple[int, int], Tensor]]:
         box, size = self.card.preprocessing.box, self.input_size
-        for path in map(os.fspath, paths):
+        for path in (os.fspath(path) for path in paths):
             try:
                 content = read_bytes(path)
                 view = plain_view(decode_for_view(content, path, box, size), box, size)

@@ -1,5 +1,6 @@
 """The `pcam` command. Each subcommand is imported when chosen, which keeps `--help` quick."""
 
+import gc
 from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
@@ -15,6 +16,7 @@ _MODEL = "a model folder, from the `model` column of reports/results.csv"
 
 def main(arguments: Sequence[str] | None = None) -> None:
     given = vars(_parser().parse_args(arguments))
+    gc.set_threshold(200_000, 20, 100)  # torch imports a quarter faster
     with plain_messages():
         import_module(f".commands.{given.pop('command')}", __package__).run(**given)
 

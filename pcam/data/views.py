@@ -113,7 +113,7 @@ def within(outer: Tensor, inner: Tensor) -> Tensor:
     """Boxes `inner`, given in fractions of `outer`, in fractions of the image."""
     corner, sides = outer[..., :2], outer[..., 2:] - outer[..., :2]
     placed = torch.cat([corner + inner[..., :2] * sides, corner + inner[..., 2:] * sides], dim=-1)
-    return placed.clamp(0, 1)
+    return placed.clamp(0.0, 1.0)
 
 
 def box_area(boxes: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -77,7 +77,7 @@ def distillation_loss(student: Tensor, teacher: Tensor, temperature: float) -> T
 class CDTrans(Method):
     """Rows of a batch are pairs, and it needs `pseudo_labels`."""
 
-    Settings = CDTransSettings
+    Settings: ClassVar[type[CDTransSettings]] = CDTransSettings
     settings: CDTransSettings
 
     def forward(self, batch: Batch, progress: float | Tensor) -> dict[str, Tensor]:

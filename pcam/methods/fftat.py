@@ -42,7 +42,7 @@ def guided_block(block: Block, tokens: Tensor, graph: Tensor) -> Tensor:
     """A block whose attention is softmax(Q K' * graph / sqrt(d)) V."""
     query, key, value, gate = blocks.project(block, tokens)
     weights = (blocks.attention_logits(query, key) * graph).softmax(dim=-1)
-    attended = block.attn.attn_drop(weights).to(value.dtype) @ value
+    attended = blocks.attend_by(block, weights, value)
     return blocks.complete(block, tokens, attended, gate)
 
 

@@ -169,7 +169,7 @@ class Trainer:
         with network.no_sync() if waits else nullcontext():  # type: ignore[operator]
             with self._optimiser.autocast():
                 losses = network(batch, done)
-            self._optimiser.backward(sum(losses.values()))
+            self._optimiser.backward(torch.stack([*losses.values()]).sum())
         self.curves.add_losses(losses)
 
     def _end_round(self) -> None:

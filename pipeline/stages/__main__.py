@@ -1,5 +1,8 @@
 """Runs a stage: `python -m pipeline.stages NAME [--source S --target T ...]`."""
 
+import gc
+import os
+import sys
 from argparse import ArgumentParser
 from importlib import import_module
 
@@ -23,4 +26,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    # Collecting among torch's million objects, on import and on exit, costs each stage seconds.
+    gc.set_threshold(200_000, 20, 100)
     main()
+    sys.stdout.flush()
+    os._exit(0)

@@ -46,7 +46,7 @@ def bounding_boxes(mask: Tensor) -> Tensor:
 def widen(boxes: Tensor, margin: float, min_side: float) -> Tensor:
     """Add `margin` of a side at each end, and reach `min_side`, staying inside the image."""
     centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-    sides = ((boxes[:, 2:] - boxes[:, :2]) * (1 + 2 * margin)).clamp(min_side, 1)
+    sides = ((boxes[:, 2:] - boxes[:, :2]) * (1 + 2 * margin)).clamp(min_side, 1.0)
     corners = torch.minimum((centres - sides / 2).clamp(min=0), 1 - sides)
     return torch.cat([corners, corners + sides], dim=1)
 

@@ -20,7 +20,7 @@ def self_rollout(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Features, logits and the class token's rollout over the last `layers`, in one pass."""
     tokens = blocks.embed(vit, images)
-    rollout = 0
+    rollout: Tensor | int = 0
     for remaining, block in _counting_down(vit):
         rows = blocks.readout_rows(vit) if remaining == 1 else None
         query, key, value, gate = blocks.project(block, tokens, rows)
@@ -35,7 +35,7 @@ def cross_rollout(vit: VisionTransformer, pairs: Tensor, layers: int | None = No
     """The rollout on the second half of `pairs`, from the patch queries of the first half."""
     count, prefix = len(pairs) // 2, vit.num_prefix_tokens
     tokens = blocks.embed(vit, pairs)
-    rollout = 0
+    rollout: Tensor | int = 0
     for remaining, block in _counting_down(vit):
         query, key, value, gate = blocks.project(block, tokens)
         if layers is None or remaining <= layers:

@@ -1,0 +1,140 @@
+"""Caching, label blindness and resuming, in a copy of the checkout whose code the tests edit."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import psutil
+import pytest
+
+from pipeline.editing import ParamsEditor
+from pipeline.workspace import set_up
+from tests.toy import write_domain
+from tests.workspaces import (
+    SMALL,
+    copy_sources,
+    dvc,
+    environment,
+    mlflow_runs,
+    read_rows,
+    stages_run,
+    weights_in,
+)
+
+pytestmark = pytest.mark.xdist_group("checkout")
+
+TRAINING = ("pretrain", "extract", "pair", "adapt")
+FFTAT = "adapt@task0-fftat-0"
+
+
+def change(workspace, *assignments):
+    editor = ParamsEditor((workspace / "params.yaml").read_text(), workspace)
+    for assignment in assignments:
+        editor.assign(assignment)
+    (workspace / "params.yaml").write_text(editor.text)
+
+
+def training_run(output):
+    return {stage for stage in stages_run(output) if stage.partition("@")[0] in TRAINING}
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found
+
+
+@contextmanager
+def running(workspace, *arguments):
+    command = [sys.executable, "-P", "-m", "dvc", "repro", *arguments]
+    with subprocess.Popen(command, cwd=workspace, env=environment()) as process:
+        try:
+            yield psutil.Process(process.pid)
+        finally:
+            process.kill()
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    folder = copy_sources(tmp_path_factory.mktemp("checkout") / "pcam")
+    for name, seed in (("a", 0), ("b", 1)):
+        write_domain(folder / "data" / name, seed)
+    editor = ParamsEditor((folder / "params.yaml").read_text(), folder)
+    editor.choose_task(folder / "data/a", folder / "data/b")
+    editor.choose_methods("pcam,fftat")
+    set_up(folder, editor.text)
+    (folder / ".pcam/python").write_text(sys.executable)
+    change(folder, *SMALL)
+    dvc(folder, "repro")
+    return folder
+
+
+def test_permuted_target_labels_change_no_weight(workspace):
+    before, results = weights_in(workspace), read_rows(workspace / "reports/results.csv")
+    target = workspace / "data/b"
+    for old, new in (("red", "aside"), ("blue", "red"), ("aside", "blue")):
+        (target / old).rename(target / new)
+    # Forced, since the cache alone would keep the weights the same.
+    output = dvc(workspace, "repro", "--force-downstream", "report")
+    assert {"pretrain@a-0", "adapt@task0-pcam-0", FFTAT} <= training_run(output)
+    assert weights_in(workspace) == before
+    after = read_rows(workspace / "reports/results.csv")
+    assert [row["recommended"] for row in after] == [row["recommended"] for row in results]
+    assert (results[0]["accuracy"], after[0]["accuracy"]) == ("100.00", "33.33")
+
+
+def test_the_machine_and_the_tracking_address_are_no_cache_key(workspace):
+    change(workspace, "runtime={device: cpu, workers: 1}", "tracking.uri=sqlite:///other.db")
+    assert stages_run(dvc(workspace, "repro", "report")) == {"validate"}
+    change(workspace, "runtime={}", "tracking.uri=null")
+
+
+def test_editing_fftat_or_what_it_extends_reruns_fftat_alone(workspace):
+    with (workspace / "pcam/methods/tvt.py").open("a") as file:
+        file.write("# edited\n")
+    assert training_run(dvc(workspace, "repro", "adapt")) == {FFTAT}
+    change(workspace, "method.fftat.patch_weight=0.2")
+    assert training_run(dvc(workspace, "repro", "adapt")) == {FFTAT}
+
+
+def test_a_killed_run_shows_live_curves_and_resumes_to_the_same_weights(workspace):
+    change(workspace, "method.fftat.training.steps=150")
+    dvc(workspace, "repro", FFTAT)
+    whole = weights_in(workspace)["fftat"]
+
+    def live_run():
+        unfinished = [run for run in mlflow_runs(workspace)[1] if run.info.status == "RUNNING"]
+        return next((run for run in unfinished if "loss/patch" in run.data.metrics), None)
+
+    change(workspace, "runtime.checkpoint_seconds=0.2", "tracking.live=true")
+    with running(workspace, "--force", "--single-item", FFTAT) as process:
+        wait_for(lambda: list(workspace.glob(".pcam/checkpoints/*/previous.pt")))
+        (stage,) = process.children()
+        stage.suspend()  # in mid-training, however fast this machine is
+        try:
+            live, family = wait_for(live_run), process.children(recursive=True)
+        finally:
+            os.kill(stage.pid, signal.SIGKILL)
+    wait_for(lambda: not any(map(alive, family)))
+
+    output = dvc(workspace, "repro", "--force", "--single-item", FFTAT)
+    assert "Resuming from the checkpoint" in output
+    assert weights_in(workspace)["fftat"] == whole
+    assert not list(workspace.glob(".pcam/checkpoints/*/*"))
+    dvc(workspace, "repro")
+    client, runs = mlflow_runs(workspace)
+    assert {run.info.status for run in runs} == {"FINISHED"}
+    steps = [metric.step for metric in client.get_metric_history(live.info.run_id, "loss/patch")]
+    assert sorted(steps) == list(range(1, 151))

@@ -1,0 +1,173 @@
+"""From two folders to predictions and ONNX, with a wheel installed outside the checkout."""
+
+import json
+import shutil
+import sys
+import zipfile
+from collections import Counter
+from types import SimpleNamespace
+
+import onnxruntime
+import pytest
+
+import pcam
+from pcam.methods import NAMES
+from pipeline.common.tables import read_table
+from tests.toy import write_domain
+from tests.workspaces import (
+    SMALL,
+    call,
+    copy_sources,
+    dvc,
+    install,
+    mlflow_runs,
+    read_rows,
+    stages_run,
+)
+
+pytestmark = pytest.mark.xdist_group("wheel")
+
+CLASSES = ("=1+1", "<b>Dark Green", "青い 'x' $(y)")
+
+
+@pytest.fixture(scope="module")
+def user(tmp_path_factory):
+    home = tmp_path_factory.mktemp("a user")
+    project = copy_sources(home / "project")
+    call(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=project)
+    (wheel,) = project.glob("dist/*.whl")
+    command = install(wheel, home / "env")
+    wheel_names = zipfile.ZipFile(wheel).namelist()
+    shutil.rmtree(project)
+
+    source, target = home / "site a; $(touch pwned)", home / "site 'b' ${x}"
+    write_domain(source, 0, CLASSES)
+    write_domain(target, 1, ("=1+1", "<b>dark_green", "other"), brighter=20)
+    write_domain(home / "later", 2, CLASSES, count=2)
+    shutil.copy(source / "=1+1/00.png", target / "=1+1/copy.png")
+    (target / "other/empty.png").touch()
+    (target / ".DS_Store").touch()
+    arguments = ["run", "my work", "--source", source.name, "--target", target.name]
+    arguments += ["--held-out", "later", "--preset", "cpu", "--methods", ",".join(NAMES[1:])]
+    arguments += ["--set", *SMALL, "data.max_unreadable=0.1"]
+    output = call(command, *arguments, cwd=home)
+    workspace = home / "my work"
+    rows = {row["method"]: row for row in read_rows(workspace / "reports/results.csv")}
+    return SimpleNamespace(**locals())
+
+
+def test_the_wheel_claims_no_common_name(user):
+    top = {name.split("/")[0] for name in user.wheel_names if ".dist-info" not in name}
+    assert top == {"pcam", "pcam_pipeline"}
+    assert (user.workspace / ".pcam/code/pcam").resolve().is_relative_to(user.home / "env")
+
+
+def test_results_hold_each_method_and_one_recommendation(user):
+    header = (user.workspace / "reports/results.csv").read_text().splitlines()[0]
+    assert header == "source,target,method,seed,accuracy,mean_class_accuracy,recommended,model"
+    assert list(user.rows) == list(NAMES)
+    assert Counter(row["recommended"] for row in user.rows.values()) == {"true": 1, "false": 5}
+    assert not list(user.home.rglob("pwned"))
+
+
+def test_accuracies_are_those_of_the_saved_models(user):
+    truth = dict.fromkeys(user.target.glob("=1+1/*"), CLASSES[0])
+    truth |= dict.fromkeys(user.target.glob("<b>*/*"), CLASSES[1])
+    later = {path: path.parent.name for path in user.home.glob("later/*/*")}
+    details = {row["method"]: row for row in read_rows(user.workspace / "reports/details.csv")}
+    for method, row in user.rows.items():
+        model = pcam.load(user.workspace / row["model"])
+        for labels, prefix in ((truth, ""), (later, "held_out/")):
+            predicted = [prediction.label for prediction in model.predict(labels)]
+            right = sum(a == b for a, b in zip(predicted, labels.values(), strict=True))
+            assert int(details[method][f"{prefix}images"]) == len(labels)
+            assert float(details[method][f"{prefix}accuracy"]) == 100 * right / len(labels)
+        assert row["accuracy"] == f"{float(details[method]['accuracy']):.2f}"
+    assert user.rows["source_only"]["accuracy"] == "100.00"
+
+
+def test_oddities_are_reported_before_training(user):
+    before = user.output.partition("Running stage 'pretrain")[0]
+    assert "skipped other/empty.png (empty file)" in before
+    assert "1 images are in both" in before
+    assert "has: other. Their images are adapted on but not scored" in before
+    assert f"has no labelled image of: {CLASSES[2]}" in before
+
+
+def test_the_report_shows_names_as_text(user):
+    page = (user.workspace / "reports/index.html").read_text()
+    assert "青い &#39;x&#39; $(y)" in page
+    assert "<b>" not in page
+
+
+def test_running_again_trains_nothing_and_keeps_edits(user):
+    params = user.workspace / "params.yaml"
+    assert stages_run(dvc(user.workspace, "repro")) == set()
+    params.write_text(params.read_text() + "# my note\n")
+    assert stages_run(call(user.command, *user.arguments, cwd=user.home)) == {"validate"}
+    assert params.read_text().endswith("# my note\n")
+
+
+def test_dvc_shows_metrics_and_plots(user):
+    shown = json.loads(dvc(user.workspace, "metrics", "show", "--json"))
+    (task,) = shown[""]["data"]["reports/metrics.json"]["data"].values()
+    assert task["source_only"] == {"seed0": {"accuracy": 100}}
+    dvc(user.workspace, "plots", "show")
+    plots = (user.workspace / "dvc_plots/index.html").read_text()
+    assert all(f".{name}.0.csv" in plots for name in NAMES)
+
+
+def test_mlflow_has_each_run_once_with_its_curves(user):
+    assert "6 runs of this workspace, 0 of them" in call(
+        user.command, "publish", cwd=user.workspace
+    )
+    client, runs = mlflow_runs(user.workspace)
+    assert sorted(run.data.params["method"] for run in runs) == sorted(NAMES)
+    for run in runs:
+        row = user.rows[run.data.params["method"]]
+        assert (run.info.status, run.data.tags["recommended"]) == ("FINISHED", row["recommended"])
+        assert f"{run.data.metrics['accuracy']:.2f}" == row["accuracy"]
+    run = next(run for run in runs if run.data.params["method"] == "pcam")
+    assert run.data.params["training.steps"] == "6"
+    (record,) = user.workspace.glob("out/runs/*/*/pcam/0")
+    curves = read_table(record / "curves.parquet")
+    for name in ("loss/focus", "pseudo_label_churn", "pair_count", "foreground_rate/target"):
+        logged = [metric.value for metric in client.get_metric_history(run.info.run_id, name)]
+        assert logged == curves["value"][curves["name"] == name].tolist() != []
+
+
+def test_mlflow_loads_the_logged_model(user):
+    import mlflow
+
+    run = next(r for r in mlflow_runs(user.workspace)[1] if r.data.params["method"] == "fftat")
+    served = mlflow.pyfunc.load_model(f"{run.info.artifact_uri}/model")
+    paths = [str(path) for path in user.home.glob("later/*/*")]
+    expected = pcam.load(user.workspace / user.rows["fftat"]["model"]).predict(paths)
+    assert served.predict(paths).values.tolist() == [list(each[:3]) for each in expected]
+
+
+def test_a_copied_model_predicts_into_a_csv(user, tmp_path):
+    folder = shutil.copytree(user.workspace / user.rows["pcam"]["model"], tmp_path / "model")
+    arguments = [folder, user.target, "--out", tmp_path / "out.csv", "--boxes", "--batch-size", 5]
+    assert "Skipped other/empty.png" in call(
+        user.command, "predict", *arguments, HF_HUB_OFFLINE="1"
+    )
+    rows = read_rows(tmp_path / "out.csv")
+    assert list(rows[0]) == ["path", "label", "confidence", "left", "top", "right", "bottom"]
+    assert len(rows) == 19
+    assert "./=1+1/copy.png" in {row["path"] for row in rows}
+    expected = pcam.load(folder).predict(user.target / row["path"] for row in rows)
+    for row, each in zip(rows, expected, strict=True):
+        assert row["label"] == {"=1+1": "'=1+1"}.get(each.label, each.label)
+        assert float(row["confidence"]) == pytest.approx(each.confidence, abs=1e-5)
+        assert tuple(map(int, list(row.values())[3:])) == each.box
+
+
+def test_export_writes_onnx_with_its_classes(user, tmp_path):
+    folder = user.workspace / user.rows["fftat"]["model"]
+    assert "agrees with PyTorch" in call(
+        user.command, "export", folder, "--onnx", tmp_path / "m.onnx"
+    )
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == sorted(CLASSES)
+    assert session.get_inputs()[0].shape == ["batch", 3, 16, 16]

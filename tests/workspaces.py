@@ -1,0 +1,89 @@
+"""Driving real workspaces, through the real command line and DVC."""
+
+import csv
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+SOURCES = ("pcam", "pipeline", "dvc.yaml", "params.yaml", "prefect.yaml", "pyproject.toml")
+SMALL = [
+    "backbone={name: vit_tiny_patch16_224, weights: random, image_size: 16, "
+    "options: {patch_size: 4, embed_dim: 16, depth: 2, num_heads: 2}}",
+    "pretrain={steps: 30, batch_size: 8, lr: 0.005}",
+    "adapt={steps: 6, batch_size: 8, lr: 0.0005, rounds: 2}",
+    "method={source_only: {}, linear_probe: {start: source}, cdtrans: {}, tvt: {start: source}, "
+    "pcam: {focus_at_prediction: true}, fftat: {start: source}}",
+    "tracking.live=false",
+]
+
+
+def copy_sources(folder):
+    folder.mkdir(parents=True)
+    for name in (*SOURCES, "README.md", ".gitignore", ".dvcignore"):
+        if (ROOT / name).is_dir():
+            ignored = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(ROOT / name, folder / name, symlinks=True, ignore=ignored)
+        else:
+            shutil.copy(ROOT / name, folder)
+    return folder
+
+
+def environment(**variables):
+    foreign = ("MLFLOW_TRACKING", "PCAM_", "PYTHONPATH", "PREFECT_API")
+    return {k: v for k, v in os.environ.items() if not k.startswith(foreign)} | variables
+
+
+def call(*command, cwd=None, status=0, **variables):
+    """Standard output and error together."""
+    done = subprocess.run(
+        [str(part) for part in command],
+        cwd=cwd,
+        env=environment(**variables),
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        timeout=900,
+    )
+    assert done.returncode == status, done.stdout
+    return done.stdout
+
+
+def dvc(workspace, *arguments, **options):
+    return call(sys.executable, "-P", "-m", "dvc", *arguments, cwd=workspace, **options)
+
+
+def install(requirement, folder):
+    """An environment with its own pcam, which borrows the other packages from this one."""
+    venv.create(folder, symlinks=True)
+    (packages,) = folder.glob("lib/python*/site-packages")
+    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    pip = [folder / "bin/python", "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
+    call(*pip, "--no-index", "--ignore-installed", requirement, cwd=folder)
+    return folder / "bin/pcam"
+
+
+def stages_run(output):
+    return set(re.findall(r"Running stage '(.+?)'", output))
+
+
+def read_rows(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def weights_in(workspace):
+    files = workspace.glob("out/models/*/*/*/0/model.safetensors")
+    return {file.parents[1].name: file.read_bytes() for file in files}
+
+
+def mlflow_runs(workspace):
+    import mlflow
+
+    client = mlflow.MlflowClient(f"sqlite:///{workspace / 'mlflow.db'}")
+    return client, client.search_runs([client.get_experiment_by_name("pcam").experiment_id])
