@@ -209,7 +209,6 @@ stages:
       - ${code}/pcam/data
       - ${code}/pcam/devices.py
       - ${code}/pcam/evaluation/label_free.py
-      - ${code}/pcam/evaluation/verdict.py
       - ${code}/pcam/formats.py
       - ${code}/pcam/methods/base.py
       - ${code}/pcam/model.py

@@ -57,9 +57,12 @@ class Classifier(nn.Module):
         super().__init__()
         self.method, self.card = method, card
         self.classes = list(card.classes)
-        self.input_size = card.preprocessing.size * method.input_scale
         self.register_buffer("mean", torch.tensor(card.preprocessing.mean), persistent=False)
         self.register_buffer("std", torch.tensor(card.preprocessing.std), persistent=False)
+
+    @property
+    def input_size(self) -> int:
+        return self.card.preprocessing.size * self.method.input_scale
 
     def forward(self, images: Tensor) -> Tensor:
         return self.outlook(images).logits

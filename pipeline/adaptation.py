@@ -1,6 +1,7 @@
 """The training that the `adapt` stage does for every method but the baseline."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ import torch
 
 from pcam import ranks
 from pcam.data.batches import Curriculum
+from pcam.evaluation.label_free import Candidate
 from pcam.formats import read_json
 from pcam.methods import find_method
-from pcam.methods.base import Method
+from pcam.methods.base import Method, Outlook
 from pcam.model import Classifier, ModelCard, load
 from pcam.training.settings import TrainingSettings
 from pcam.training.trainer import Trainer
@@ -19,7 +21,8 @@ from pcam.vit.architecture import freeze
 from .common import layout
 from .common.stage import Stage, digest
 from .common.tables import read_table, write_table
-from .computing.inputs import fresh_vit, read_task
+from .computing.inputs import fresh_vit, pretrained_vit, read_task
+from .computing.reference import ReferenceWithinBoxes
 from .computing.runtime import process_group, runtime_of
 from .computing.training import provenance, training_hooks, write_record
 from .judging import read_judge
@@ -32,10 +35,11 @@ def adapt(stage: Stage, run: layout.Run, plan: Mapping[str, Any]) -> None:
         method = _create(stage, run, plan, source_model)
         method.vit.set_grad_checkpointing(runtime.gradient_checkpointing)
         _, task = read_task(stage, run.source, run.target)
-        assert task.target is not None
         given = _first_pairs(stage.input(run.pairs))
         features = layout.features(run.source, run.target, run.seed)
         judge = read_judge(features)
+        task = replace(task, pretrained=pretrained_vit(stage, len(source_model.classes)))
+        assert task.target is not None
         before = read_json(layout.source_model(run.source, run.seed) / "run.json")
         record = {
             "fingerprint": stage.fingerprint(run),
@@ -50,16 +54,26 @@ def adapt(stage: Stage, run: layout.Run, plan: Mapping[str, Any]) -> None:
             provenance=provenance(run._asdict() | record),
         )
         loader = runtime.loader(card.preprocessing)
-        with training_hooks(
-            stage, [run], record, lambda outlook: judge.score(outlook.probabilities.numpy())
-        ) as hooks:
+        reference = ReferenceWithinBoxes(task, loader, judge.baseline.reference)
+
+        def candidate(outlook: Outlook) -> Candidate:
+            return Candidate(outlook.logits.argmax(dim=1).numpy(), reference(outlook.boxes))
+
+        with training_hooks(stage, [run], record, lambda o: judge.score(candidate(o))) as hooks:
             trainer = Trainer(method, task, training, loader, run.seed, hooks)
-            start = torch.from_numpy(judge.baseline.argmax(axis=1))
-            trainer.run(given, start, title=run.title)
+            trainer.run(given, torch.from_numpy(judge.baseline.labels), title=run.title)
+            outlook = trainer.outlook
+            assert outlook is not None
+            predictions = {
+                "probabilities": outlook.probabilities,
+                "features": outlook.features,
+                "reference": reference(outlook.boxes),
+                "box": outlook.boxes,
+            }
             if ranks.rank() == 0:
                 Classifier(method, card).save(run.model)
                 write_record(run.record, record, trainer)
-                _write_predictions(run.record, trainer)
+                write_table(run.record / "predictions.parquet", predictions)
 
 
 def _create(
@@ -81,14 +95,3 @@ def _first_pairs(folder: Path) -> Curriculum:
     pairs = torch.stack([table["source"], table["target"]], dim=1)[table["kept"]]
     labels = read_table(folder / "pseudo_labels.parquet")["label"]
     return Curriculum(pairs, torch.from_numpy(labels))
-
-
-def _write_predictions(folder: Path, trainer: Trainer) -> None:
-    outlook = trainer.outlook
-    assert outlook is not None
-    columns = {
-        "probabilities": outlook.probabilities,
-        "features": outlook.features,
-        "box": outlook.boxes,
-    }
-    write_table(folder / "predictions.parquet", columns)

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from pcam.evaluation.label_free import ReverseValidation
-from pcam.evaluation.verdict import Judge
+from pcam.evaluation.label_free import Candidate, Judge
 
 from .common.tables import read_table
 
@@ -11,5 +10,5 @@ from .common.tables import read_table
 def read_judge(features: Path) -> Judge:
     source = read_table(features / "source.parquet", "reference", "label")
     target = read_table(features / "target.parquet", "reference", "probabilities")
-    reverse = ReverseValidation(source["reference"], source["label"], target["reference"])
-    return Judge(reverse, target["probabilities"])
+    baseline = Candidate(target["probabilities"].argmax(axis=1), target["reference"])
+    return Judge(source["reference"], source["label"], baseline)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pcam.data.image_set import ImageSet
 from pcam.data.views import WHOLE, Augmentation
@@ -28,6 +28,8 @@ class Task:
     source: ImageSet
     source_labels: Tensor
     target: ImageSet | None = None
+    pretrained: nn.Module | None = None
+    """The ViT before it was trained on the source, for a method that wants such features."""
 
 
 @dataclass(frozen=True)

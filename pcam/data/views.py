@@ -35,6 +35,8 @@ class Preprocessing(Settings):
 class Augmentation(Settings):
     zoom: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
     """Range of magnification. Below 1, the surroundings show, black beyond the image."""
+    shift: Fraction = 1.0
+    """How far a zoomed view strays from the centre. At 1, it reaches the edges."""
     stretch: float = Field(default=1.0, ge=1)
     """Largest change of the aspect ratio."""
     rotate: float = Field(default=0.0, ge=0, le=180)
@@ -71,7 +73,9 @@ def augmented_view(
     stretch = augmentation.stretch ** random.uniform(-0.5, 0.5)
     spans = np.array([box[2] - box[0], box[3] - box[1]])
     sides = spans / zoom * [stretch, 1 / stretch]
-    corner = np.asarray(box[:2]) + (spans - sides) * random.random(2)
+    corner = np.asarray(box[:2]) + (spans - sides) * (
+        0.5 + augmentation.shift * (random.random(2) - 0.5)
+    )
     view = _padded_view(image, [*corner, *(corner + sides)], size)
     if augmentation.rotate:
         angle = random.uniform(-augmentation.rotate, augmentation.rotate)

@@ -1,52 +1,96 @@
-"""Scores of a model's predictions on the target, which need no target labels."""
+"""Scores of a model's labels for the target, which need no true ones.
 
-from collections.abc import Sequence
+They are taken in reference features, which no candidate has trained. In its own features, a
+model that has learnt its mistakes well looks the best.
+"""
+
+import warnings
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_mutual_info_score
+from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_limits
+
+VETO_DROP = 0.1
+
+_CLUSTERINGS = 8
+_IMAGES_CLUSTERED = 10_000
 
 
-def information(probabilities: np.ndarray) -> float:
-    """The entropy of the mean prediction less the mean entropy, as a share of its greatest."""
-    classes = probabilities.shape[1]
-    if classes < 2:
-        return 0.0
-    gain = _entropy(probabilities.mean(axis=0)) - _entropy(probabilities).mean()
-    return float(gain / np.log(classes))
+class Candidate(NamedTuple):
+    """A model's label for each target image, and reference features of what it looked at."""
+
+    labels: np.ndarray
+    reference: np.ndarray
 
 
-def agreement(candidates: Sequence[np.ndarray]) -> list[float]:
-    """How often each candidate's label is that of the mean of all (Hu et al., NeurIPS 2024)."""
-    consensus = sum(candidates[1:], candidates[0]).argmax(axis=1)
-    return [float((each.argmax(axis=1) == consensus).mean()) for each in candidates]
+class Scores(NamedTuple):
+    cluster_agreement: float
+    reverse_validation: float
+    vetoed: bool
+
+    @property
+    def score(self) -> float:
+        """Higher is better. A vetoed model is 1 lower, and so below the others."""
+        return self.cluster_agreement - self.vetoed
 
 
-class ReverseValidation:
-    """If labels on the target are right, its class centres classify the labelled source.
+class Judge:
+    """`source` are the source's reference features, and `baseline` is the source model."""
 
-    The features are ones that no candidate has trained, centred in each domain.
-    """
+    def __init__(self, source: np.ndarray, source_labels: np.ndarray, baseline: Candidate) -> None:
+        self.baseline = baseline
+        self._source, self._source_labels = _centred(source), source_labels
+        self._classes = int(source_labels.max()) + 1
+        self._floor = self.reverse_validation(baseline) - VETO_DROP
+        self._clustered: tuple[np.ndarray, list[np.ndarray]] | None = None
 
-    def __init__(self, source: np.ndarray, source_labels: np.ndarray, target: np.ndarray) -> None:
-        self._source, self._target = _centred(source), _centred(target)
-        self._source_labels = source_labels
+    def scores(self, candidate: Candidate) -> Scores:
+        reverse = self.reverse_validation(candidate)
+        return Scores(self.cluster_agreement(candidate), reverse, reverse < self._floor)
 
-    def __call__(self, probabilities: np.ndarray) -> float:
-        labels, classes = probabilities.argmax(axis=1), probabilities.shape[1]
-        centres = np.zeros((classes, self._target.shape[1]), dtype=self._target.dtype)
-        np.add.at(centres, labels, self._target)
-        similarity = self._source @ _unit(centres).T
-        similarity[:, np.bincount(labels, minlength=classes) == 0] = -np.inf
+    def score(self, candidate: Candidate) -> float:
+        return self.scores(candidate).score
+
+    def cluster_agreement(self, candidate: Candidate) -> float:
+        """Adjusted mutual information with k-means (Musgrave et al., 2022), over several starts.
+
+        It cannot see classes that have swapped names, or clusters that follow the background.
+        """
+        rows = np.random.default_rng(0).permutation(len(candidate.labels))[:_IMAGES_CLUSTERED]
+        if self._clustered is None or not np.array_equal(self._clustered[0], candidate.reference):
+            features = _centred(candidate.reference)[rows]
+            self._clustered = candidate.reference, _clusterings(features, self._classes)
+        labels = candidate.labels[rows]
+        with warnings.catch_warnings(action="ignore"):  # of many classes among few images
+            return float(
+                np.mean([adjusted_mutual_info_score(c, labels) for c in self._clustered[1]])
+            )
+
+    def reverse_validation(self, candidate: Candidate) -> float:
+        """How well the centres of the target's predicted classes classify the labelled source.
+
+        It ranks good models badly, and exposes the failures that clustering cannot see.
+        """
+        target = _centred(candidate.reference)
+        centres = np.zeros((self._classes, target.shape[1]), dtype=target.dtype)
+        np.add.at(centres, candidate.labels, target)
+        similarity = self._source @ normalize(centres).T
+        similarity[:, np.bincount(candidate.labels, minlength=self._classes) == 0] = -np.inf
         return float((similarity.argmax(axis=1) == self._source_labels).mean())
 
 
-def _entropy(probabilities: np.ndarray) -> np.ndarray:
-    return -(probabilities * np.log(np.maximum(probabilities, 1e-12))).sum(axis=-1)
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+def _clusterings(features: np.ndarray, classes: int) -> list[np.ndarray]:
+    # On one thread, the result is the same on every run. Repeated images would draw a warning.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        return [
+            KMeans(min(classes, len(features)), n_init=1, random_state=seed).fit_predict(features)
+            for seed in range(_CLUSTERINGS)
+        ]
 
 
 def _centred(features: np.ndarray) -> np.ndarray:
-    features = _unit(features)
-    return _unit(features - features.mean(axis=0))
+    features = normalize(features)
+    return normalize(features - features.mean(axis=0))

@@ -1,14 +1,14 @@
 """Which model to use, and what to beware of, decided without target labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pcam.evaluation.label_free import ReverseValidation, agreement, information
+from pcam.evaluation.label_free import Candidate, Judge, Scores
+from pcam.evaluation.warnings import share_warnings
 
-BASELINE = "source_only"
-VETO_DROP = 0.1
+_NOTABLE_LOSS_OF_AGREEMENT = 0.05
 
 
 class Verdict(NamedTuple):
@@ -18,33 +18,45 @@ class Verdict(NamedTuple):
     warnings: dict[str, list[str]]
 
 
-class Judge:
-    """Scores target probabilities against those of the source model, `baseline`."""
-
-    def __init__(self, reverse_validation: ReverseValidation, baseline: np.ndarray) -> None:
-        self._reverse_validation, self.baseline = reverse_validation, baseline
-        self._floor = reverse_validation(baseline) - VETO_DROP
-
-    def score(self, probabilities: np.ndarray) -> float:
-        """Higher is better. A vetoed model scores below every other."""
-        vetoed = self._reverse_validation(probabilities) < self._floor
-        return information(probabilities) - vetoed
-
-    def verdict(self, candidates: Mapping[str, np.ndarray], classes: Sequence[str]) -> Verdict:
-        agreements = agreement(list(candidates.values()))
-        scores = {
-            name: {
-                "score": self.score(probabilities),
-                "information": information(probabilities),
-                "reverse_validation": self._reverse_validation(probabilities),
-                "agreement": agreed,
-            }
-            for (name, probabilities), agreed in zip(candidates.items(), agreements, strict=True)
+def decide(judge: Judge, candidates: Mapping[str, Candidate], classes: Sequence[str]) -> Verdict:
+    """The source model must be among `candidates`. Of equals, the first wins."""
+    baseline = judge.scores(judge.baseline)
+    scores = {name: judge.scores(candidate) for name, candidate in candidates.items()}
+    before = np.bincount(judge.baseline.labels, minlength=len(classes))
+    warnings = {
+        name: [
+            *_harm(scores[name], baseline),
+            *share_warnings(np.bincount(each.labels, minlength=len(classes)), before, classes),
+        ]
+        for name, each in candidates.items()
+    }
+    best = max(scores, key=lambda name: scores[name].score)
+    reason = (
+        "Of the models that still match the source's classes, its predictions agree best with "
+        f"the target's own clusters: {scores[best].cluster_agreement:.2f}, where the source model "
+        f"has {baseline.cluster_agreement:.2f}. No target label was used."
+    )
+    figures = {
+        name: {
+            "score": each.score,
+            "cluster_agreement": each.cluster_agreement,
+            "reverse_validation": each.reverse_validation,
         }
-        warnings = {name: self._warnings(each, classes) for name, each in candidates.items()}
-        best = max(scores, key=lambda name: scores[name]["score"])
-        reason = "It has the best label-free score."
-        return Verdict(best, reason, scores, warnings)
+        for name, each in scores.items()
+    }
+    return Verdict(best, reason, figures, warnings)
 
-    def _warnings(self, probabilities: np.ndarray, classes: Sequence[str]) -> list[str]:
-        return []
+
+def _harm(scores: Scores, baseline: Scores) -> Iterator[str]:
+    if scores.vetoed:
+        yield (
+            "Adaptation has probably hurt: the classes that this model sees in the target match "
+            f"{scores.reverse_validation:.0%} of the labelled source, and the source model's "
+            f"match {baseline.reverse_validation:.0%}. Do not use it."
+        )
+    elif scores.cluster_agreement < baseline.cluster_agreement - _NOTABLE_LOSS_OF_AGREEMENT:
+        yield (
+            "Adaptation has probably hurt: this model's predictions agree less with the target's "
+            f"own clusters ({scores.cluster_agreement:.2f}) than the source model's "
+            f"({baseline.cluster_agreement:.2f}). Prefer the recommended model."
+        )

@@ -1,15 +1,20 @@
 """FFTAT (Yu et al., WACV 2025): TVT with a transferability graph and feature fusion."""
 
+from typing import Self
+
 import torch
+from pydantic import NonNegativeFloat, model_validator
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor
 from torch.nn import functional as F
 
 from pcam import ranks
-from pcam.data.batches import Batch
+from pcam.data.batches import Batch, Curriculum, Task
+from pcam.data.loading import Loader
 from pcam.methods.adversarial import reversal_strength, transferability
-from pcam.methods.base import both_domains
-from pcam.methods.tvt import TVT, TVTSettings
+from pcam.methods.base import Outlook, both_domains
+from pcam.methods.tvt import TVT, Top, TVTSettings
+from pcam.pairing.propagation import propagated_labels
 from pcam.settings import Fraction
 from pcam.vit import blocks
 
@@ -18,6 +23,14 @@ class FFTATSettings(TVTSettings):
     graph: bool = True
     fusion: Fraction = 1.0
     """The share of each loss taken on fused tokens, the rest on clean ones. The paper's is 1."""
+    pseudo_label_weight: NonNegativeFloat = 0.0
+    """Of a cross-entropy on the target's propagated labels. The paper has none."""
+
+    @model_validator(mode="after")
+    def _check_start(self) -> Self:
+        if self.pseudo_label_weight and self.start != "source":
+            raise ValueError("pseudo-labels need a trained head. Set start to source.")
+        return self
 
 
 def fuse_patches(patches: Tensor) -> Tensor:
@@ -75,6 +88,28 @@ class FFTAT(TVT):
             name: torch.stack([share * losses[name] for share, losses in parts]).sum()
             for name in parts[0][1]
         }
+
+    def losses(self, top: Top, batch: Batch, strength: Tensor) -> dict[str, Tensor]:
+        losses, weight = super().losses(top, batch, strength), self.settings.pseudo_label_weight
+        if weight:
+            if batch.pseudo_labels is None:
+                raise ValueError("pseudo_label_weight needs pseudo-labels in each batch.")
+            target = top.logits[len(batch.source) :]
+            losses["target"] = weight * F.cross_entropy(target, batch.pseudo_labels)
+        return losses
+
+    def prepare(self, task: Task, loader: Loader, given: Curriculum) -> Curriculum:
+        if not self.settings.pseudo_label_weight:
+            return Curriculum()
+        assert task.target is not None
+        return self.refresh(task, loader, given, self.survey(task.target, loader))
+
+    def refresh(
+        self, task: Task, loader: Loader, previous: Curriculum, target: Outlook
+    ) -> Curriculum:
+        if not self.settings.pseudo_label_weight:
+            return previous
+        return Curriculum(pseudo_labels=propagated_labels(target.features, target.probabilities))
 
     def lower_blocks(self, images: Tensor) -> Tensor:
         if not self.settings.graph:

@@ -1,13 +1,14 @@
 """Candidate pairs, pseudo-labels and the two filters together (PCaM, section 3.2)."""
 
 import logging
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from pcam.pairing.neighbours import Neighbours, find_neighbours, pair_similarity
+from pcam.pairing.propagation import centred, propagated_labels
 from pcam.pairing.pseudo_labels import corrupt, kmeans_labels
 from pcam.settings import Fraction, Settings
 
@@ -15,6 +16,9 @@ log = logging.getLogger(__name__)
 
 
 class PairingSettings(Settings):
+    labels: Literal["kmeans", "propagation"] = "kmeans"
+    pairs: Literal["nearest", "every_target"] = "nearest"
+    """`every_target` gives each target image the nearest source image of its pseudo-class."""
     similarity_quantile: float = Field(default=0.1, ge=0, lt=1)
     """The similarity threshold, as a quantile of all candidate pairs."""
     label_noise: Fraction = 0.0
@@ -47,7 +51,8 @@ def make_pairs(
     `neighbours` spares the search, where an index has done it already.
     """
     classes = probabilities.shape[1]
-    labels = corrupt(kmeans_labels(target, probabilities), settings.label_noise, classes)
+    labeller = kmeans_labels if settings.labels == "kmeans" else propagated_labels
+    labels = corrupt(labeller(target, probabilities), settings.label_noise, classes)
     absent = (torch.bincount(labels, minlength=classes) == 0).nonzero().flatten().tolist()
     if absent:
         log.warning(
@@ -57,11 +62,27 @@ def make_pairs(
             classes,
             ", ".join(map(str, absent[:10])),
         )
+    if settings.pairs == "every_target":
+        pairs = pairs_within_classes(centred(source), source_labels, centred(target), labels)
+        if len(pairs):
+            kept = torch.ones(len(pairs), dtype=torch.bool)
+            return Pairing(pairs, pair_similarity(source, target, pairs), kept, labels)
     candidates = (neighbours or find_neighbours(source, target)).pairs()
     similarity = pair_similarity(source, target, candidates)
     agree = source_labels[candidates[:, 0]] == labels[candidates[:, 1]]
     kept = filter_pairs(agree, similarity, settings.similarity_quantile)
     return Pairing(candidates, similarity, kept, labels)
+
+
+def pairs_within_classes(
+    source: Tensor, source_labels: Tensor, target: Tensor, labels: Tensor
+) -> Tensor:
+    """Each target image with its nearest source image of the same label, if there is one."""
+    partners = torch.full_like(labels, -1)
+    for label in source_labels.unique():
+        sources, targets = (source_labels == label).nonzero()[:, 0], labels == label
+        partners[targets] = sources[find_neighbours(source[sources], target[targets]).of_target]
+    return torch.stack([partners, torch.arange(len(labels))], dim=1)[partners >= 0]
 
 
 def filter_pairs(agree: Tensor, similarity: Tensor, quantile: float) -> Tensor:

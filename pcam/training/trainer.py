@@ -80,14 +80,15 @@ class Trainer:
         self._labels = start
         self._resume()
         network = self._network()
-        with self._termination, Progress(title, self.total, self.step) as progress:
+        with self._termination:
             try:
                 if self.curriculum is None:
                     self._prepare(given or Curriculum())
-                while self.round < self._rounds:
-                    self._train_round(network, progress)
-                    self._end_round()
-                    self._pause()
+                with Progress(title, self.total, self.step) as progress:
+                    while self.round < self._rounds:
+                        self._train_round(network, progress)
+                        self._end_round()
+                        self._pause()
             except Terminated:
                 self._save()
                 log.warning("Terminated at step %d. The next run resumes there.", self.step)
@@ -209,15 +210,16 @@ class Trainer:
 
     def _adopt(self, curriculum: Curriculum) -> None:
         previous, self.curriculum = self.curriculum, curriculum
-        if curriculum.pairs is None or curriculum.pseudo_labels is None:
+        if curriculum.pseudo_labels is None:
             return
-        before = self._labels if previous is None else previous.pseudo_labels
-        values = {
-            "pair_count": len(curriculum.pairs),
-            "pair_coverage": len(curriculum.pairs[:, 1].unique()) / len(curriculum.pseudo_labels),
-            "foreground_rate/source": _foreground_rate(curriculum.source_boxes),
-            "foreground_rate/target": _foreground_rate(curriculum.target_boxes),
-        }
+        before, values = self._labels if previous is None else previous.pseudo_labels, {}
+        if (pairs := curriculum.pairs) is not None:
+            values = {
+                "pair_count": len(pairs),
+                "pair_coverage": len(pairs[:, 1].unique()) / len(curriculum.pseudo_labels),
+                "foreground_rate/source": _foreground_rate(curriculum.source_boxes),
+                "foreground_rate/target": _foreground_rate(curriculum.target_boxes),
+            }
         if before is not None:
             values["pseudo_label_churn"] = _changed(curriculum.pseudo_labels, before)
         self.curves.record(self.step, values)

@@ -110,13 +110,16 @@ class TransformersCheckpoint:
         return weights
 
     def _resampled(self, positions: Tensor, image_size: int) -> Tensor:
-        """As Transformers does it. timm would antialias for every model, and so differ."""
+        """With antialiasing, as timm does and Transformers mostly does not.
+
+        Without it, DINOv2 at 112 px loses several points across domains (docs/accuracy.md).
+        """
         count = positions.shape[1]
         return resample_abs_pos_embed(
             positions,
             [image_size // self.config["patch_size"]] * 2,
             num_prefix_tokens=count - math.isqrt(count) ** 2,
-            antialias=self.config["model_type"] == "dinov2_with_registers",
+            antialias=True,
         )
 
     def _json(self, filename: str) -> _Config:

@@ -37,3 +37,7 @@ def fresh_vit(stage: Stage, classes: int) -> VisionTransformer:
         vit.load_state_dict(load_file(layout.BACKBONE / "backbone.safetensors"))
     add_head(vit, classes)
     return vit
+
+
+def pretrained_vit(stage: Stage, classes: int) -> VisionTransformer | None:
+    return fresh_vit(stage, classes).eval() if describe_backbone(stage)["pretrained"] else None

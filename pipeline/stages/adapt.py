@@ -34,7 +34,7 @@ def _copy_source_model(this: layout.Run, source_model: Path, features: Path) -> 
         folder.mkdir(parents=True, exist_ok=True)
         for name in names:
             shutil.copyfile(source_model / name, folder / name)
-    predictions = read_table(features / "target.parquet", "probabilities", "features")
+    predictions = read_table(features / "target.parquet", "probabilities", "features", "reference")
     margin = (1 - read_json(this.model / "model.json")["preprocessing"]["centre_crop"]) / 2
     box = np.array([margin, margin, 1 - margin, 1 - margin], dtype=np.float32)
     predictions["box"] = np.tile(box, (len(predictions["features"]), 1))

@@ -19,7 +19,10 @@ INERT = re.compile(r".*/__init__\.py|pcam/errors\.py|pcam/progress\.py")
 
 def imports_of(name):
     module = re.search(r"stage\.sh (\w+)", STAGES[name]["cmd"])[1]
-    return import_closure(f"pipeline.stages.{module}", ROOT)
+    imported = import_closure(f"pipeline.stages.{module}", ROOT)
+    if name == "extract":  # loading the source model imports its method by name
+        imported |= import_closure("pcam.methods.source_only", ROOT)
+    return imported
 
 
 def code_of(name):

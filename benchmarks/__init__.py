@@ -1,0 +1,1 @@
+"""Measurements, which are kept out of the tests."""

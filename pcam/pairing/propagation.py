@@ -1,0 +1,60 @@
+"""Pseudo-labels that follow the target's own neighbourhoods, whatever its class sizes."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_ROUNDS = 2
+_NEIGHBOURS = 10
+_TEMPERATURE = 0.05
+_SPREAD = 0.9
+_HOPS = 20
+_BLOCK = 1024
+
+
+def propagated_labels(features: Tensor, probabilities: Tensor) -> Tensor:
+    """Soft class centres seed label propagation (Zhou et al., NeurIPS 2003), twice over.
+
+    Every class keeps a centre, so one that the classifier never predicts can come back.
+    """
+    if len(features) <= _NEIGHBOURS:  # too few images to have neighbourhoods
+        return probabilities.argmax(dim=1)
+    features = main_directions(centred(features), max(32, 2 * probabilities.shape[1]))
+    graph = neighbour_graph(features, _NEIGHBOURS)
+    for _ in range(_ROUNDS):
+        centres = F.normalize(probabilities.T @ features, dim=1)
+        spread = seeds = (features @ centres.T / _TEMPERATURE).softmax(dim=1)
+        for _ in range(_HOPS):
+            spread = _SPREAD * (graph @ spread) + (1 - _SPREAD) * seeds
+        probabilities = spread / spread.sum(dim=1, keepdim=True)
+    return probabilities.argmax(dim=1)
+
+
+def centred(features: Tensor) -> Tensor:
+    """Unit rows, less what the whole domain has in common."""
+    features = F.normalize(features, dim=1)
+    return F.normalize(features - features.mean(dim=0), dim=1)
+
+
+def main_directions(features: Tensor, count: int) -> Tensor:
+    """Unit rows in the first principal components, whitened half way."""
+    variances, directions = torch.linalg.eigh(features.T @ features)
+    scales = variances[-count:].clamp(min=1e-6) ** -0.25
+    return F.normalize(features @ directions[:, -count:] * scales, dim=1)
+
+
+def neighbour_graph(features: Tensor, neighbours: int) -> Tensor:
+    """Sparse D^-1/2 (W + W') D^-1/2, where W holds the cubed cosines of each row's nearest."""
+    count, weights, columns = len(features), [], []
+    for start in range(0, count, _BLOCK):
+        similarity = features[start : start + _BLOCK] @ features.T
+        similarity.diagonal(start).fill_(-torch.inf)
+        nearest = similarity.topk(neighbours, dim=1)
+        weights.append(nearest.values.clamp(min=0).flatten() ** 3)
+        columns.append(nearest.indices.flatten())
+    edges = torch.stack([torch.arange(count).repeat_interleave(neighbours), torch.cat(columns)])
+    edges, values = torch.cat([edges, edges.flip(0)], dim=1), torch.cat(weights).repeat(2)
+    scales = torch.zeros(count).index_add(0, edges[0], values).clamp(min=1e-12).rsqrt()
+    values = values * scales[edges[0]] * scales[edges[1]]
+    with torch.sparse.check_sparse_tensor_invariants():
+        return torch.sparse_coo_tensor(edges, values, (count, count)).coalesce()
