@@ -22,19 +22,19 @@ data:
 backbone:
   name: vit_tiny_patch16_224
   weights: random
-  image_size: 24
-  options: {patch_size: 4, embed_dim: 64, depth: 4, num_heads: 4, mlp_ratio: 2}
+  image_size: 12 # near the target's 8, so that both domains are about as blurred
+  options: {patch_size: 3, embed_dim: 64, depth: 4, num_heads: 4, mlp_ratio: 2}
 
 preprocessing:
   centre_crop: 1.0
 
 pretrain:
-  steps: 1200
+  steps: 1500
   batch_size: 64
   lr: 2.0e-3
   weight_decay: 0.05
   label_smoothing: 0.1
-  augmentation: {zoom: [1.0, 1.5], stretch: 1.3}
+  augmentation: {zoom: [1.2, 1.5], shift: 0.5, stretch: 1.2, rotate: 10}
 
 pairing:
   similarity_quantile: 0.1
@@ -42,21 +42,30 @@ pairing:
 adapt:
   steps: 400
   batch_size: 64
-  lr: 5.0e-4
+  lr: 1.0e-3
   weight_decay: 0.05
-  rounds: 4
-  augmentation: {zoom: [1.0, 1.2]}
+  rounds: 5
+  augmentation: {zoom: [0.95, 1.4], shift: 0.5, stretch: 1.2, rotate: 10}
 
 method:
   source_only: {}
   linear_probe: {start: source}
   cdtrans: {}
-  pcam: {rollout: self, zooms: 1}
-  tvt: {start: source}
-  fftat: {start: source}
+  pcam:
+    pairing: {labels: propagation, equal_classes: true, pairs: every_target}
+    locate_by: prototypes
+    focus_weight: 0.05
+  tvt: {start: source, clustering_weight: 0.5}
+  fftat:
+    start: source
+    clustering_weight: 0.5
+    fusion: 0.2
+    pseudo_label_weight: 1.0
+    pseudo_labels: {labels: propagation, equal_classes: true}
 
 runtime:
   device: auto
+  scan_batch_size: 128
 
 tracking:
   experiment: pcam

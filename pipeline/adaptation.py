@@ -35,11 +35,12 @@ def adapt(stage: Stage, run: layout.Run, plan: Mapping[str, Any]) -> None:
         method = _create(stage, run, plan, source_model)
         method.vit.set_grad_checkpointing(runtime.gradient_checkpointing)
         _, task = read_task(stage, run.source, run.target)
-        given = _first_pairs(stage.input(run.pairs))
         features = layout.features(run.source, run.target, run.seed)
         judge = read_judge(features)
         task = replace(task, pretrained=pretrained_vit(stage, len(source_model.classes)))
         assert task.target is not None
+        unchanged = torch.from_numpy(judge.baseline.reference)
+        given = replace(_first_pairs(stage.input(run.pairs)), pretrained_features=unchanged)
         before = read_json(layout.source_model(run.source, run.seed) / "run.json")
         record = {
             "fingerprint": stage.fingerprint(run),

@@ -40,6 +40,8 @@ class Curriculum:
     pseudo_labels: Tensor | None = None
     source_boxes: Tensor | None = None
     target_boxes: Tensor | None = None
+    pretrained_features: Tensor | None = None
+    """Of the target within its boxes, kept so that later rounds need not compute them."""
 
     def state_dict(self) -> dict[str, Tensor | None]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -1,5 +1,7 @@
 """What the training loop and a saved model need from a method."""
 
+from dataclasses import replace
+from functools import partial
 from typing import ClassVar, Literal, NamedTuple
 
 import torch
@@ -89,6 +91,14 @@ def whole_boxes(batch: Tensor) -> Tensor:
 
 def whole_images(features: Tensor, logits: Tensor) -> Outlook:
     return Outlook(features, logits, whole_boxes(logits))
+
+
+def with_pretrained_features(curriculum: Curriculum, task: Task, loader: Loader) -> Curriculum:
+    if curriculum.pretrained_features is not None or task.pretrained is None or task.target is None:
+        return curriculum
+    views = loader.views(task.target, curriculum.target_boxes)
+    features, _ = loader.scan(partial(run_vit, vet(task.pretrained).to(loader.device)), views)
+    return replace(curriculum, pretrained_features=features)
 
 
 def both_domains(batch: Batch) -> Tensor:

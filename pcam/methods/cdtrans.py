@@ -12,7 +12,13 @@ from torch.nn import functional as F
 
 from pcam.data.batches import Batch, Curriculum, Task
 from pcam.data.loading import Loader
-from pcam.methods.base import Method, MethodSettings, Outlook, both_domains
+from pcam.methods.base import (
+    Method,
+    MethodSettings,
+    Outlook,
+    both_domains,
+    with_pretrained_features,
+)
 from pcam.pairing.pairs import PairingSettings, make_pairs
 from pcam.vit import blocks
 
@@ -102,24 +108,27 @@ class CDTrans(Method):
             return given
         assert task.target is not None
         source, target = self.survey(task.source, loader), self.survey(task.target, loader)
-        return self.paired(given, task, source, target)
+        return self.paired(given, task, loader, source, target)
 
     def refresh(
         self, task: Task, loader: Loader, previous: Curriculum, target: Outlook
     ) -> Curriculum:
         if not self.settings.refresh_pairs:
             return previous
-        return self.paired(previous, task, self.survey(task.source, loader), target)
+        return self.paired(previous, task, loader, self.survey(task.source, loader), target)
 
     def paired(
-        self, curriculum: Curriculum, task: Task, source: Outlook, target: Outlook
+        self, curriculum: Curriculum, task: Task, loader: Loader, source: Outlook, target: Outlook
     ) -> Curriculum:
+        if self.settings.pairing.with_pretrained:
+            curriculum = with_pretrained_features(curriculum, task, loader)
         pairing = make_pairs(
             source.features,
             task.source_labels,
             target.features,
             target.probabilities,
             self.settings.pairing,
+            pretrained=curriculum.pretrained_features,
         )
         return replace(curriculum, pairs=pairing.pairs, pseudo_labels=pairing.pseudo_labels)
 

@@ -12,9 +12,9 @@ from pcam import ranks
 from pcam.data.batches import Batch, Curriculum, Task
 from pcam.data.loading import Loader
 from pcam.methods.adversarial import reversal_strength, transferability
-from pcam.methods.base import Outlook, both_domains
+from pcam.methods.base import Outlook, both_domains, with_pretrained_features
 from pcam.methods.tvt import TVT, Top, TVTSettings
-from pcam.pairing.propagation import propagated_labels
+from pcam.pairing.labelling import LabelSettings, pseudo_label
 from pcam.settings import Fraction
 from pcam.vit import blocks
 
@@ -24,7 +24,8 @@ class FFTATSettings(TVTSettings):
     fusion: Fraction = 1.0
     """The share of each loss taken on fused tokens, the rest on clean ones. The paper's is 1."""
     pseudo_label_weight: NonNegativeFloat = 0.0
-    """Of a cross-entropy on the target's propagated labels. The paper has none."""
+    """Of a cross-entropy on the target's pseudo-labels. The paper has none."""
+    pseudo_labels: LabelSettings = LabelSettings()
 
     @model_validator(mode="after")
     def _check_start(self) -> Self:
@@ -109,7 +110,12 @@ class FFTAT(TVT):
     ) -> Curriculum:
         if not self.settings.pseudo_label_weight:
             return previous
-        return Curriculum(pseudo_labels=propagated_labels(target.features, target.probabilities))
+        settings = self.settings.pseudo_labels
+        if settings.with_pretrained:
+            previous = with_pretrained_features(previous, task, loader)
+        pretrained = previous.pretrained_features
+        labels = pseudo_label(target.features, target.probabilities, settings, pretrained)
+        return Curriculum(pseudo_labels=labels, pretrained_features=pretrained)
 
     def lower_blocks(self, images: Tensor) -> Tensor:
         if not self.settings.graph:

@@ -124,7 +124,7 @@ class PCaM(CDTrans):
             return super().prepare(task, loader, given)
         # Pairs made on whole images match backgrounds, so they are made again on the crops.
         boxed = Curriculum(source_boxes=source.boxes, target_boxes=target.boxes)
-        return self.paired(boxed, task, source, target)
+        return self.paired(boxed, task, loader, source, target)
 
     def refresh(
         self, task: Task, loader: Loader, previous: Curriculum, target: Outlook
@@ -138,12 +138,17 @@ class PCaM(CDTrans):
                 source = self._focus(task.source, loader)
             else:
                 source, target = self._focus_domains(task, loader, previous)
+            previous = Curriculum(
+                previous.pairs, previous.pseudo_labels, source.boxes, target.boxes
+            )
         elif settings.refresh_pairs:
-            source, target = self._look_within(task, loader, previous)
-        else:
+            assert task.target is not None
+            source = self._look(loader, task.source, previous.source_boxes)
+            if not (self._predicts_on_crops and self.locator):
+                target = self._look(loader, task.target, previous.target_boxes)
+        if not settings.refresh_pairs:
             return previous
-        boxed = Curriculum(previous.pairs, previous.pseudo_labels, source.boxes, target.boxes)
-        return self.paired(boxed, task, source, target) if settings.refresh_pairs else boxed
+        return self.paired(previous, task, loader, source, target)
 
     @property
     def _predicts_on_crops(self) -> bool:

@@ -7,22 +7,18 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from pcam.pairing.labelling import LabelSettings, pseudo_label
 from pcam.pairing.neighbours import Neighbours, find_neighbours, pair_similarity
-from pcam.pairing.propagation import centred, propagated_labels
-from pcam.pairing.pseudo_labels import corrupt, kmeans_labels
-from pcam.settings import Fraction, Settings
+from pcam.pairing.propagation import centred
 
 log = logging.getLogger(__name__)
 
 
-class PairingSettings(Settings):
-    labels: Literal["kmeans", "propagation"] = "kmeans"
+class PairingSettings(LabelSettings):
     pairs: Literal["nearest", "every_target"] = "nearest"
     """`every_target` gives each target image the nearest source image of its pseudo-class."""
     similarity_quantile: float = Field(default=0.1, ge=0, lt=1)
     """The similarity threshold, as a quantile of all candidate pairs."""
-    label_noise: Fraction = 0.0
-    """Share of pseudo-labels made wrong on purpose, to study robustness."""
 
 
 class Pairing(NamedTuple):
@@ -45,14 +41,15 @@ def make_pairs(
     probabilities: Tensor,
     settings: PairingSettings,
     neighbours: Neighbours | None = None,
+    pretrained: Tensor | None = None,
 ) -> Pairing:
     """Pair by features. `probabilities` are the classifier's, on the target.
 
-    `neighbours` spares the search, where an index has done it already.
+    `neighbours` spares the search, where an index has done it already. `pretrained` are the
+    target's features before any training.
     """
     classes = probabilities.shape[1]
-    labeller = kmeans_labels if settings.labels == "kmeans" else propagated_labels
-    labels = corrupt(labeller(target, probabilities), settings.label_noise, classes)
+    labels = pseudo_label(target, probabilities, settings, pretrained)
     absent = (torch.bincount(labels, minlength=classes) == 0).nonzero().flatten().tolist()
     if absent:
         log.warning(

@@ -1,21 +1,25 @@
-"""Pseudo-labels that follow the target's own neighbourhoods, whatever its class sizes."""
+"""Pseudo-labels that follow the target's own neighbourhoods."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-_ROUNDS = 2
+_ROUNDS = 3
 _NEIGHBOURS = 10
 _TEMPERATURE = 0.05
 _SPREAD = 0.9
 _HOPS = 20
+_SINKHORN_STEPS = 30
 _BLOCK = 1024
 
 
-def propagated_labels(features: Tensor, probabilities: Tensor) -> Tensor:
-    """Soft class centres seed label propagation (Zhou et al., NeurIPS 2003), twice over.
+def propagated_labels(
+    features: Tensor, probabilities: Tensor, equal_classes: bool = False
+) -> Tensor:
+    """Soft class centres seed label propagation (Zhou et al., NeurIPS 2003), three times over.
 
-    Every class keeps a centre, so one that the classifier never predicts can come back.
+    Every class keeps a centre, so one that the classifier never predicts can come back. Nothing
+    is assumed of the classes' sizes, unless `equal_classes` says so.
     """
     if len(features) <= _NEIGHBOURS:  # too few images to have neighbourhoods
         return probabilities.argmax(dim=1)
@@ -23,11 +27,19 @@ def propagated_labels(features: Tensor, probabilities: Tensor) -> Tensor:
     graph = neighbour_graph(features, _NEIGHBOURS)
     for _ in range(_ROUNDS):
         centres = F.normalize(probabilities.T @ features, dim=1)
-        spread = seeds = (features @ centres.T / _TEMPERATURE).softmax(dim=1)
+        seeds = (features @ centres.T / _TEMPERATURE).softmax(dim=1)
+        spread = seeds = balanced(seeds) if equal_classes else seeds
         for _ in range(_HOPS):
             spread = _SPREAD * (graph @ spread) + (1 - _SPREAD) * seeds
         probabilities = spread / spread.sum(dim=1, keepdim=True)
     return probabilities.argmax(dim=1)
+
+
+def balanced(probabilities: Tensor) -> Tensor:
+    """Rows that sum to 1 and columns of equal sum, by Sinkhorn's iteration."""
+    for _ in range(_SINKHORN_STEPS):
+        probabilities = F.normalize(F.normalize(probabilities, p=1, dim=0), p=1, dim=1)
+    return probabilities
 
 
 def centred(features: Tensor) -> Tensor:

@@ -23,21 +23,21 @@ preprocessing:
   centre_crop: 1.0
 
 pretrain:
-  steps: 80
-  batch_size: 16
-  lr: 5.0e-5
+  steps: 40
+  batch_size: 32
+  lr: 2.0e-5
   head_lr: 5.0e-4
   frozen_blocks: 9
   augmentation: {zoom: [1.0, 1.25], flip: true, colour: 0.4, greyscale: 0.2}
 
 pairing:
-  similarity_quantile: 0.1
+  similarity_quantile: 0.0
 
 adapt:
-  steps: 80
+  steps: 64
   batch_size: 16
-  lr: 5.0e-5
-  head_lr: 5.0e-4
+  lr: 2.0e-5
+  head_lr: 1.0e-3
   frozen_blocks: 9
   rounds: 2
   keep: best
@@ -49,14 +49,18 @@ method:
     training: {head_lr: 2.0e-3, rounds: 1}
   cdtrans: {}
   pcam:
-    pairing: {labels: propagation, pairs: every_target}
+    pairing: {labels: propagation, with_pretrained: true, pairs: every_target}
     locate_by: prototypes
     box_threshold: 0.5
     min_box_side: 0.4
     focus_at_prediction: true
     focus_weight: 0.1
   tvt: {start: source}
-  fftat: {start: source, fusion: 0.2, pseudo_label_weight: 1.0}
+  fftat:
+    start: source
+    fusion: 0.2
+    pseudo_label_weight: 1.0
+    pseudo_labels: {labels: propagation, with_pretrained: true}
 
 runtime:
   device: auto

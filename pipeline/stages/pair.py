@@ -35,13 +35,13 @@ def _pair(features: Path, settings: dict[str, Any], folder: Path) -> None:
         return [torch.from_numpy(table[column]) for column in columns]
 
     source, labels = read("source", "features", "label")
-    target, probabilities = read("target", "features", "probabilities")
+    target, probabilities, reference = read("target", "features", "probabilities", "reference")
     neighbours = Neighbours(
         of_source=nearest(read_index(features / "target.faiss"), source),
         of_target=nearest(read_index(features / "source.faiss"), target),
     )
     pairing = make_pairs(
-        source, labels, target, probabilities, PairingSettings(**settings), neighbours
+        source, labels, target, probabilities, PairingSettings(**settings), neighbours, reference
     )
     log.info("Kept %d of %d pairs.", len(pairing.pairs), len(pairing.candidates))
     pairs = {

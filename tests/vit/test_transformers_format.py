@@ -51,10 +51,17 @@ def edit(path, **changes):
 
 @pytest.mark.parametrize("size", [SIZE, 8, 24])
 @pytest.mark.parametrize("kind", MODELS)
-def test_features_equal_the_librarys(tmp_path, kind, size):
+def test_features_equal_the_librarys(tmp_path, kind, size, monkeypatch):
     model, images = save(tmp_path, kind), random_images(2, size=size)
     options = {"interpolate_pos_encoding": True} if kind.startswith("vit") else {}
-    expected = model(images, **options).last_hidden_state
+    resize = torch.nn.functional.interpolate
+    with monkeypatch.context() as patch:  # at other sizes, positions are antialiased on purpose
+        patch.setattr(
+            torch.nn.functional,
+            "interpolate",
+            lambda *a, **k: resize(*a, **k | {"antialias": True}),
+        )
+        expected = model(images, **options).last_hidden_state
     vit = load(tmp_path, size).vit
     assert_close(vit.forward_features(images), expected)
     assert_close(run_vit(vit, images)[0], expected[:, 0])
