@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import time
 import venv
 from pathlib import Path
 
@@ -66,6 +67,14 @@ def install(requirement, folder):
     pip = [folder / "bin/python", "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
     call(*pip, "--no-index", "--ignore-installed", requirement, cwd=folder)
     return folder / "bin/pcam"
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    return found
 
 
 def stages_run(output):

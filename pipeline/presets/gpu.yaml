@@ -1,4 +1,4 @@
-# DINOv2-S at 112 px with its top three blocks trained: minutes for each method, on two cores.
+# The cpu preset's recipe with DINOv2-B at 224 px, larger batches and more steps.
 format_version: 1
 preset: gpu
 
@@ -16,41 +16,55 @@ data:
   class_mapping: {}
 
 backbone:
-  name: facebook/dinov2-small
-  image_size: 112
+  name: facebook/dinov2-base
+  image_size: 224
 
 preprocessing:
   centre_crop: 1.0
 
 pretrain:
-  steps: 40
-  batch_size: 32
-  lr: 5.0e-5
+  steps: 200
+  batch_size: 64
+  lr: 2.0e-5
   head_lr: 5.0e-4
   frozen_blocks: 9
+  augmentation: {zoom: [1.0, 1.25], flip: true, colour: 0.4, greyscale: 0.2}
 
 pairing:
-  similarity_quantile: 0.1
+  similarity_quantile: 0.0
 
 adapt:
-  steps: 60
+  steps: 600
   batch_size: 32
-  lr: 5.0e-5
-  head_lr: 5.0e-4
+  lr: 2.0e-5
+  head_lr: 1.0e-3
   frozen_blocks: 9
-  rounds: 2
+  rounds: 3
+  keep: best
+  augmentation: {zoom: [1.0, 1.25], flip: true, colour: 0.4, greyscale: 0.2}
 
 method:
   source_only: {}
   linear_probe:
-    training: {head_lr: 5.0e-3, rounds: 1}
+    training: {head_lr: 2.0e-3, rounds: 1}
   cdtrans: {}
-  pcam: {rollout: self, focus_at_prediction: true}
+  pcam:
+    pairing: {labels: propagation, with_pretrained: true, pairs: every_target}
+    locate_by: prototypes
+    box_threshold: 0.5
+    min_box_side: 0.4
+    focus_at_prediction: true
+    focus_weight: 0.1
   tvt: {start: source}
-  fftat: {start: source, fusion: 0.2}
+  fftat:
+    start: source
+    fusion: 0.2
+    pseudo_label_weight: 1.0
+    pseudo_labels: {labels: propagation, with_pretrained: true}
 
 runtime:
   device: auto
+  scan_batch_size: 64
 
 tracking:
   experiment: pcam

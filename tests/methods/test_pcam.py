@@ -77,7 +77,11 @@ def test_with_all_parts_off_it_is_cdtrans(task):
 def test_pairs_and_boxes_refresh_on_their_own(task, rollout, boxes, pairs):
     method = build(rollout=rollout, refresh_boxes=boxes, refresh_pairs=pairs)
     first, second = two_rounds(method, task)
-    assert {name: not torch.equal(first[name], second[name]) for name in list(first)[:4]} == {
+    assert {
+        name: not torch.equal(first[name], second[name])
+        for name in first
+        if first[name] is not None
+    } == {
         "pairs": pairs,
         "pseudo_labels": pairs,
         "source_boxes": boxes,

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 import psutil
@@ -21,6 +20,7 @@ from tests.workspaces import (
     mlflow_runs,
     read_rows,
     stages_run,
+    wait_for,
     weights_in,
 )
 
@@ -39,14 +39,6 @@ def change(workspace, *assignments):
 
 def training_run(output):
     return {stage for stage in stages_run(output) if stage.partition("@")[0] in TRAINING}
-
-
-def wait_for(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
 
 
 @contextmanager

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.metrics import adjusted_mutual_info_score
+
+from pcam.data.loading import Loader
+from pcam.data.views import Preprocessing
+from pcam.evaluation.label_free import Candidate, Judge
+from pcam.evaluation.verdict import decide
+from pcam.evaluation.warnings import share_warnings
+from pipeline.computing.reference import reference_features
+from tests.toy import COLOURS, toy_method, toy_trainer
+
+CLASSES = ["a", "b", "c", "d"]
+TRUTH = np.arange(4).repeat(25)
+
+
+def features(seed, shift=0):
+    return 3 * np.eye(12)[TRUTH] + shift + 0.2 * np.random.default_rng(seed).normal(size=(100, 12))
+
+
+def mistaken(every):
+    return np.where(np.arange(100) % every == 0, (TRUTH + 1) % 4, TRUTH)
+
+
+def verdict(target=None, **labels):
+    target = features(1, shift=1) if target is None else target
+    candidates = {
+        k: Candidate(v, target) for k, v in ({"source_only": mistaken(4)} | labels).items()
+    }
+    return decide(Judge(features(0), TRUTH, candidates["source_only"]), candidates, CLASSES)
+
+
+def test_the_more_accurate_model_is_recommended_without_warnings():
+    found = verdict(better=mistaken(10), best=TRUTH)
+    assert found.recommended == "best"
+    assert not any(found.warnings.values())
+    agreement = adjusted_mutual_info_score(TRUTH, mistaken(10))
+    assert found.scores["better"] == pytest.approx(
+        {"score": agreement, "cluster_agreement": agreement, "reverse_validation": 1}
+    )
+
+
+def test_swapped_classes_cluster_perfectly_and_are_vetoed():
+    found = verdict(swapped=np.array([1, 0, 2, 3])[TRUTH])
+    assert found.scores["swapped"] == pytest.approx(
+        {"score": 0, "cluster_agreement": 1, "reverse_validation": 0.5}
+    )
+    assert found.recommended == "source_only"
+    assert "probably hurt" in found.warnings["swapped"][0]
+
+
+def test_following_the_background_is_vetoed():
+    background = np.random.default_rng(0).integers(0, 4, 100)
+    found = verdict(features(1) + 9 * np.eye(12)[8 + background], misled=background)
+    assert found.scores["misled"]["cluster_agreement"] == pytest.approx(1)
+    assert found.recommended == "source_only"
+
+
+def test_collapse_and_vanished_classes_are_named():
+    (hurt, collapsed, vanished) = verdict(bad=np.where(TRUTH == 3, 3, 0)).warnings["bad"]
+    assert "probably hurt" in hurt
+    assert "about 2 of 4, with 75% of the images called 'a'" in collapsed
+    assert "'b' (0 images, the source model 26), 'c' (0 images" in vanished
+
+
+def test_an_uneven_target_that_the_source_model_also_sees_is_no_collapse():
+    counts = np.array([60, 50, 40, 25, 17, 10, 3])
+    assert list(share_warnings(counts, counts + 2, list("abcdefg"))) == []
+
+
+def test_a_run_on_corrupted_pseudo_labels_is_caught(task):
+    loader = Loader(Preprocessing(size=16), torch.device("cpu"))
+    source, target = (
+        reference_features(None, loader, loader.views(d)) for d in (task.source, task.target)
+    )
+    baseline, candidates = toy_method("source_only"), {}
+    trainers = {"source_only": toy_trainer(baseline, task, steps=30, batch_size=9, lr=1e-2)}
+    for name, noise in (("corrupted", 1), ("clean", 0)):
+        method = toy_method("cdtrans", pairing={"label_noise": noise}, refresh_pairs=False)
+        trainers[name] = toy_trainer(method, task, steps=30, batch_size=9, lr=1e-2, rounds=1)
+    for name, trainer in trainers.items():
+        trainer.method.vit.load_state_dict(baseline.vit.state_dict())
+        trainer.run()
+        candidates[name] = Candidate(trainer.outlook.logits.argmax(dim=1).numpy(), target)
+    judge = Judge(source, task.source_labels.numpy(), candidates["source_only"])
+    found = decide(judge, candidates, COLOURS)
+    assert found.recommended != "corrupted"
+    assert "probably hurt" in found.warnings["corrupted"][0]
+    assert found.warnings["clean"] == []
