@@ -27,7 +27,14 @@ def _check_name(name: str) -> str:
     return name
 
 
+def _check_path(path: str) -> str:
+    if not path or path.startswith("~"):
+        raise ValueError(f"DVC cannot follow {path!r}. Write the whole path.")
+    return path
+
+
 Name = Annotated[str, AfterValidator(_check_name)]
+DataPath = Annotated[str, AfterValidator(_check_path)]
 
 
 class TaskNames(Settings):
@@ -53,8 +60,8 @@ class TrackingSettings(Settings):
 class Params(Settings):
     format_version: int
     preset: str | None = None
-    domains: dict[Name, str]
-    held_out: dict[Name, str]
+    domains: dict[Name, DataPath]
+    held_out: dict[Name, DataPath]
     sources: list[Name]
     tasks: list[TaskNames]
     methods: list[str]
@@ -69,7 +76,7 @@ class Params(Settings):
     adapt: TrainingSettings
     method: dict[str, dict[str, Any]]
     runtime: RuntimeSettings = RuntimeSettings()
-    tracking: TrackingSettings = TrackingSettings()
+    tracking: TrackingSettings
 
     @model_validator(mode="after")
     def _check_matrix(self) -> Self:

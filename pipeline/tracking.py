@@ -2,10 +2,11 @@
 
 import logging
 import os
+import sqlite3
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from .common import layout
 from .common.params import lookup
 from .common.stage import digest
 
-_STORE = Path("mlflow.db")
+_STORE, _ARTIFACTS = Path("mlflow.db"), Path("mlartifacts")
 _KEY, _PUBLISHED = "pcam.key", "pcam.published"
 _REQUIREMENTS = ["pandas", "pillow", "pydantic", "safetensors", "timm", "torch", "torchvision"]
 
@@ -54,7 +55,7 @@ class Tracker:
         self._client = mlflow.MlflowClient(uri or _own_store())
         experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
-            artifacts = None if uri else str(Path("mlartifacts").absolute())
+            artifacts = None if uri else str(_ARTIFACTS.absolute())
             self._experiment = self._client.create_experiment(name, artifacts)
         else:
             self._experiment = experiment.experiment_id
@@ -137,7 +138,25 @@ def _own_store() -> str:
             leftover.unlink()
         mlflow.MlflowClient(f"sqlite:///{draft}").search_experiments(max_results=1)
         draft.replace(_STORE)
+    _follow_move()
     return f"sqlite:///{_STORE}"
+
+
+def _follow_move() -> None:
+    """MLflow keeps absolute paths to artifacts, and has no call that changes them."""
+    here = str(_ARTIFACTS.absolute())
+    with closing(sqlite3.connect(_STORE, timeout=30)) as store, store:
+        for (old,) in store.execute("SELECT artifact_location FROM experiments").fetchall():
+            if old != here and Path(old).is_absolute() and Path(old).name == _ARTIFACTS.name:
+                store.execute(
+                    "UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?",
+                    (here, old),
+                )
+                store.execute(
+                    "UPDATE runs SET artifact_uri = :here || substr(artifact_uri, length(:old) + 1)"
+                    " WHERE instr(artifact_uri, :old) = 1",
+                    {"here": here, "old": old},
+                )
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

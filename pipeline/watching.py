@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pcam.errors import UserError
+
 from .common.params import lookup
 
 
@@ -18,6 +20,16 @@ def hides_images(path: Path) -> bool:
     return any(
         Path(parent, name).is_symlink() for parent, folders, _ in os.walk(path) for name in folders
     )
+
+
+def refuse_broken_links(folder: Path) -> None:
+    """DVC cannot hash a folder that holds one."""
+    files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    if broken := sorted(str(path) for path in files if not path.exists()):
+        raise UserError(
+            f"{len(broken)} links in {folder} lead nowhere. Mend or remove them:\n  "
+            + "\n  ".join(broken[:100])
+        )
 
 
 def local_weights(params: Mapping[str, Any]) -> list[Path]:

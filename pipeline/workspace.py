@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from dulwich import porcelain
 from dulwich.repo import Repo
 
 import pcam
@@ -61,11 +62,24 @@ def set_up(folder: Path, params_text: str) -> None:
         for name, lines in _IGNORED.items():
             _add_lines(folder / name, lines)
         _link_code(folder)
-    if not (folder / ".git").exists():
-        Repo.init(str(folder)).close()
     if not (folder / ".dvc/config").exists():
         (folder / ".dvc/config").write_text(_DVC_CONFIG)
     _write_params(folder / layout.PARAMS, params_text)
+    if not (folder / ".git").exists():
+        _start_repository(folder)
+
+
+def _start_repository(folder: Path) -> None:
+    """DVC needs a repository, and `dvc exp run` a commit in it."""
+    log.info("Making %s a Git repository, as DVC needs one.", folder)
+    folder, author = folder.resolve(), b"pcam <>"
+    names = (*_TEMPLATES, *_IGNORED, ".dvc/config", layout.PARAMS)
+    with Repo.init(str(folder)) as repository:
+        files = [str(folder / name) for name in names if (folder / name).exists()]
+        porcelain.add(repository, files)
+        porcelain.commit(
+            repository, b"Start a workspace", author=author, committer=author, sign=False
+        )
 
 
 def _write_template(path: Path, template: Path) -> None:

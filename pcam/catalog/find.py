@@ -1,11 +1,11 @@
 """From a path that a user gives to the images it stands for."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pcam.catalog.entries import Entry, Listing
+from pcam.catalog.entries import Entry, Listing, Skipped
 from pcam.catalog.filetypes import is_image
 from pcam.catalog.folders import read_folder
 from pcam.catalog.listed import read_listed
@@ -23,11 +23,17 @@ def find_images(path: str | os.PathLike[str], *, labelled: bool = True) -> Listi
         return read_listed(given, labelled=labelled)
 
 
-def iter_images(path: str | os.PathLike[str]) -> Iterator[Entry]:
+def iter_images(
+    path: str | os.PathLike[str], on_skipped: Callable[[Skipped], None] | None = None
+) -> Iterator[Entry]:
     """The same images without labels. A folder of any size takes bounded memory."""
     with _readable(path) as given:
         if given.is_dir():
-            yield from (item for item in walk(given) if isinstance(item, Entry))
+            for item in walk(given):
+                if isinstance(item, Entry):
+                    yield item
+                elif on_skipped is not None:
+                    on_skipped(item)
         else:
             yield from find_images(given, labelled=False).entries
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 VETO_DROP = 0.1
 
-_CLUSTERINGS = 8
+_STARTS = 4
 _IMAGES_CLUSTERED = 10_000
 
 
@@ -44,6 +44,8 @@ class Judge:
         self.baseline = baseline
         self._source, self._source_labels = _centred(source), source_labels
         self._classes = int(source_labels.max()) + 1
+        # The target may lack classes, and the source model's predictions are the only sign of it.
+        self._counts = np.bincount(baseline.labels, minlength=self._classes)
         self._floor = self.reverse_validation(baseline) - VETO_DROP
         self._clustered: tuple[np.ndarray, list[np.ndarray]] | None = None
 
@@ -62,7 +64,8 @@ class Judge:
         rows = np.random.default_rng(0).permutation(len(candidate.labels))[:_IMAGES_CLUSTERED]
         if self._clustered is None or not np.array_equal(self._clustered[0], candidate.reference):
             features = _centred(candidate.reference)[rows]
-            self._clustered = candidate.reference, _clusterings(features, self._classes)
+            sizes = {self._classes, max(2, round(effective_classes(self._counts)))}
+            self._clustered = candidate.reference, _clusterings(features, sizes)
         labels = candidate.labels[rows]
         with warnings.catch_warnings(action="ignore"):  # of many classes among few images
             return float(
@@ -72,22 +75,32 @@ class Judge:
     def reverse_validation(self, candidate: Candidate) -> float:
         """How well the centres of the target's predicted classes classify the labelled source.
 
-        It ranks good models badly, and exposes the failures that clustering cannot see.
+        A class counts as much as the source model predicts it. This ranks good models badly, and
+        exposes the failures that clustering cannot see.
         """
         target = _centred(candidate.reference)
         centres = np.zeros((self._classes, target.shape[1]), dtype=target.dtype)
         np.add.at(centres, candidate.labels, target)
         similarity = self._source @ normalize(centres).T
         similarity[:, np.bincount(candidate.labels, minlength=self._classes) == 0] = -np.inf
-        return float((similarity.argmax(axis=1) == self._source_labels).mean())
+        labels = self._source_labels
+        weights = self._counts[labels] / np.bincount(labels)[labels]
+        return float(np.average(similarity.argmax(axis=1) == labels, weights=weights))
 
 
-def _clusterings(features: np.ndarray, classes: int) -> list[np.ndarray]:
+def effective_classes(counts: np.ndarray) -> float:
+    """The number of equally frequent classes that has the same entropy."""
+    shares = counts[counts > 0] / counts.sum()
+    return float(np.exp(-(shares * np.log(shares)).sum()))
+
+
+def _clusterings(features: np.ndarray, sizes: set[int]) -> list[np.ndarray]:
     # On one thread, the result is the same on every run. Repeated images would draw a warning.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         return [
-            KMeans(min(classes, len(features)), n_init=1, random_state=seed).fit_predict(features)
-            for seed in range(_CLUSTERINGS)
+            KMeans(min(size, len(features)), n_init=1, random_state=seed).fit_predict(features)
+            for size in sorted(sizes)
+            for seed in range(_STARTS)
         ]
 
 

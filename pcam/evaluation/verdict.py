@@ -9,6 +9,7 @@ from pcam.evaluation.label_free import Candidate, Judge, Scores
 from pcam.evaluation.warnings import share_warnings
 
 _NOTABLE_LOSS_OF_AGREEMENT = 0.05
+_LEAST_IMAGES_A_CLASS = 5
 
 
 class Verdict(NamedTuple):
@@ -19,7 +20,7 @@ class Verdict(NamedTuple):
 
 
 def decide(judge: Judge, candidates: Mapping[str, Candidate], classes: Sequence[str]) -> Verdict:
-    """The source model must be among `candidates`. Of equals, the first wins."""
+    """The source model must be the first of `candidates`. Of equals, the first wins."""
     baseline = judge.scores(judge.baseline)
     scores = {name: judge.scores(candidate) for name, candidate in candidates.items()}
     before = np.bincount(judge.baseline.labels, minlength=len(classes))
@@ -36,6 +37,12 @@ def decide(judge: Judge, candidates: Mapping[str, Candidate], classes: Sequence[
         f"the target's own clusters: {scores[best].cluster_agreement:.2f}, where the source model "
         f"has {baseline.cluster_agreement:.2f}. No target label was used."
     )
+    if before.sum() < _LEAST_IMAGES_A_CLASS * len(classes):
+        best, reason = next(iter(candidates)), "The source model is the safe choice."
+        warnings[best].append(
+            f"{before.sum()} target images are too few to tell whether adaptation helped, so the "
+            f"source model is recommended. Give {_LEAST_IMAGES_A_CLASS} or more for each class."
+        )
     figures = {
         name: {
             "score": each.score,

@@ -4,13 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from pcam.evaluation.label_free import effective_classes
+
 _NAMES_SHOWN = 10
-
-
-def effective_classes(counts: np.ndarray) -> float:
-    """The number of equally frequent classes that has the same entropy."""
-    shares = counts[counts > 0] / counts.sum()
-    return float(np.exp(-(shares * np.log(shares)).sum()))
 
 
 def share_warnings(counts: np.ndarray, before: np.ndarray, classes: Sequence[str]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from typing import Literal, Self
 
 import torch
-from pydantic import model_validator
+from pydantic import NonNegativeFloat, model_validator
 from torch import Tensor
 
 from pcam.pairing.propagation import centred, propagated_labels
@@ -15,6 +15,8 @@ class LabelSettings(Settings):
     labels: Literal["kmeans", "propagation"] = "kmeans"
     with_pretrained: bool = False
     """Join the pretrained backbone's features to the model's, which the source has narrowed."""
+    prior_weight: NonNegativeFloat = 1.25
+    """For propagation: how much the classes' estimated shares count."""
     equal_classes: bool = False
     """For propagation, where the target's classes are known to be of about one size."""
     label_noise: Fraction = 0.0
@@ -35,5 +37,7 @@ def pseudo_label(
     if settings.labels == "kmeans":
         labels = kmeans_labels(features, probabilities)
     else:
-        labels = propagated_labels(features, probabilities, settings.equal_classes)
+        labels = propagated_labels(
+            features, probabilities, settings.prior_weight, settings.equal_classes
+        )
     return corrupt(labels, settings.label_noise, probabilities.shape[1])

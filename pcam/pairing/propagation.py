@@ -7,19 +7,19 @@ from torch.nn import functional as F
 _ROUNDS = 3
 _NEIGHBOURS = 10
 _TEMPERATURE = 0.05
-_SPREAD = 0.9
-_HOPS = 20
+_SPREAD = 0.96
+_HOPS = 100
 _SINKHORN_STEPS = 30
 _BLOCK = 1024
 
 
 def propagated_labels(
-    features: Tensor, probabilities: Tensor, equal_classes: bool = False
+    features: Tensor, probabilities: Tensor, prior_weight: float = 0.0, equal_classes: bool = False
 ) -> Tensor:
     """Soft class centres seed label propagation (Zhou et al., NeurIPS 2003), three times over.
 
-    Every class keeps a centre, so one that the classifier never predicts can come back. Nothing
-    is assumed of the classes' sizes, unless `equal_classes` says so.
+    Every class keeps a centre, so one that the classifier never predicts can come back. The
+    classes' estimated shares, to the power `prior_weight`, stop a rare one from splitting another.
     """
     if len(features) <= _NEIGHBOURS:  # too few images to have neighbourhoods
         return probabilities.argmax(dim=1)
@@ -27,7 +27,8 @@ def propagated_labels(
     graph = neighbour_graph(features, _NEIGHBOURS)
     for _ in range(_ROUNDS):
         centres = F.normalize(probabilities.T @ features, dim=1)
-        seeds = (features @ centres.T / _TEMPERATURE).softmax(dim=1)
+        prior = (probabilities.mean(dim=0) + 1e-4).log()
+        seeds = (features @ centres.T / _TEMPERATURE + prior_weight * prior).softmax(dim=1)
         spread = seeds = balanced(seeds) if equal_classes else seeds
         for _ in range(_HOPS):
             spread = _SPREAD * (graph @ spread) + (1 - _SPREAD) * seeds

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from pcam.catalog import Entry, iter_images
+from pcam.catalog import Entry, Skipped, iter_images
 from pcam.data.images import ImageError
 from pcam.devices import pick_device
 from pcam.errors import UserError
@@ -29,14 +29,17 @@ def run(model: Path, path: Path, out: Path, batch_size: int, boxes: bool, device
     written = skipped = 0
 
     def paths() -> Iterator[Path]:
-        for entry in iter_images(path):
+        for entry in iter_images(path, report):
             waiting.append(entry)
             yield entry.path
 
-    def skip(error: ImageError) -> None:
+    def report(file: Skipped) -> None:
         nonlocal skipped
         skipped += 1
-        log.warning("Skipped %s: %s.", waiting.pop().name, error.reason)
+        log.warning("Skipped %s: %s.", file.path, file.reason)
+
+    def skip(error: ImageError) -> None:
+        report(Skipped(waiting.pop().name, error.reason))
 
     with _replacing(out) as file:
         writer = csv.writer(file, lineterminator="\n")
@@ -49,7 +52,7 @@ def run(model: Path, path: Path, out: Path, batch_size: int, boxes: bool, device
             written += 1
         if not written:
             raise UserError(f"{path} holds no readable image. `pcam check` shows what is there.")
-    log.info("Wrote %d predictions to %s. Skipped %d unreadable files.", written, out, skipped)
+    log.info("Wrote %d predictions to %s. Skipped %d files.", written, out, skipped)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from ..common.params import all_runs, read_params
 from ..editing import ParamsEditor, differences, parse_yaml
 from ..presets import preset_text
 from ..results import read_results
-from ..watching import data_paths, needed_watches
+from ..watching import data_paths, needed_watches, refuse_broken_links
 from ..workspace import refuse_clashes, set_up
 
 log = logging.getLogger(__name__)
@@ -48,6 +48,14 @@ def run(
     for assignment in assignments:
         editor.assign(assignment)
     _check(editor, folder)
+    if (
+        source is not None
+        and preset is None
+        and editor.values["backbone"].get("weights") == "random"
+    ):
+        log.warning(
+            "%s trains from random weights. For photographs, add --preset cpu or gpu.", path
+        )
     set_up(folder, editor.text)
     for line in differences(before, editor.values) if before else ():
         log.info("  %s", line)
@@ -84,6 +92,7 @@ def _check(editor: ParamsEditor, folder: Path) -> None:
     for path in [] if params.embedded else data_paths(editor.values):
         if not (path if path.is_absolute() else folder / path).exists():
             raise UserError(f"{path} does not exist. Mend its entry in 'domains' or 'held_out'.")
+        refuse_broken_links(path if path.is_absolute() else folder / path)
     with chdir(folder if folder.is_dir() else "."):
         editor.set("watch", sorted({*params.watch, *needed_watches(editor.values)}))
 

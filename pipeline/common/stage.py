@@ -37,6 +37,9 @@ class Stage:
         self._inputs.setdefault(path, stat_signature(path))
         return path
 
+    def code_hash(self, name: str) -> str | None:
+        return self._code.get(CODE / name)
+
     def fingerprint(self, *identity: object) -> str:
         """A digest of the parameters, inputs and code that the stage has read so far."""
         inputs = [file_hash(file) for path in sorted(self._inputs) for file in files_under(path)]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pcam.errors import UserError
 from pcam.formats import read_json
 
 from ..common import layout
@@ -15,6 +16,8 @@ from ..common.tables import read_table, write_table
 def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
     this = layout.Run(source, target, method, seed)
     plan = read_json(stage.input(layout.plan(method) / "method.json"))
+    if edited := [name for name, was in plan["code"].items() if stage.code_hash(name) != was]:
+        raise UserError(f"{', '.join(edited)} changed since `validate` ran. Run again.")
     stage.param(f"method.{method}")
     source_model = stage.input(layout.source_model(source, seed))
     features = stage.input(layout.features(source, target, seed))

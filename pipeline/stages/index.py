@@ -6,9 +6,10 @@ its label, can reach training.
 
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from pcam.catalog import inspect_images, summarise
+from pcam.catalog import Entry, inspect_images, summarise
 from pcam.errors import UserError
 from pcam.formats import write_json
 from pcam.progress import Progress
@@ -42,12 +43,23 @@ def run(stage: Stage, section: str, name: str) -> None:
     columns = ("sha256", "width", "height")
     write_table(folder / "images.parquet", {c: [getattr(i, c) for i in images] for c in columns})
     write_table(folder / "labels.parquet", {"label": [_text(entry.label) for entry in entries]})
-    # Through the path as given, so that the index holds in a moved or cloned workspace.
-    base = given if given.is_dir() else given.parent
-    real = given.parent.resolve() / given.name if given.is_dir() else base.resolve()
-    paths = [os.fsencode(base / os.path.relpath(entry.path, real)) for entry in entries]
+    paths = [os.fsencode(path) for path in _lasting_paths(given, entries)]
     write_table(folder / "files.parquet", {"path": paths, "name": [_text(e.name) for e in entries]})
     write_json(folder / "summary.json", summarise(inventory) | {"label_problem": label_problem})
+
+
+def _lasting_paths(given: Path, entries: list[Entry]) -> Iterator[Path]:
+    """Relative where the file would move with the workspace, and absolute where it would not."""
+    workspace, is_folder = Path.cwd(), given.is_dir()
+    for entry in entries:
+        if is_folder:
+            yield given / entry.name
+        elif entry.path.is_relative_to(workspace):
+            yield entry.path.relative_to(workspace)
+        elif given.is_absolute() or Path(entry.name).is_absolute():
+            yield entry.path
+        else:
+            yield given.parent / os.path.relpath(entry.path, given.parent.resolve())
 
 
 def _text(name: str | None) -> str | None:

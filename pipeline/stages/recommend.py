@@ -14,7 +14,7 @@ def run(stage: Stage, source: str, target: str) -> None:
     verdicts = {}
     for seed in stage.param("seeds"):
         candidates = {}
-        for method in stage.param("methods"):
+        for method in sorted(stage.param("methods"), key=lambda name: name != layout.BASELINE):
             record = stage.input(layout.Run(source, target, method, seed).record)
             table = read_table(record / "predictions.parquet", "probabilities", "reference")
             candidates[method] = Candidate(

@@ -12,7 +12,7 @@ from ..common import layout
 from ..common.stage import CODE, Stage, file_hash
 from ..imports import import_closure
 from ..schema import check_params
-from ..watching import needed_watches
+from ..watching import data_paths, needed_watches, refuse_broken_links
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,8 @@ def run(stage: Stage) -> None:
     for key in stage.params.keys() - {"runtime", "tracking"}:
         stage.param(key)
     params, recipes = check_params(stage.params)
+    for path in data_paths(stage.params):
+        refuse_broken_links(path)
     for missing in sorted(set(needed_watches(stage.params)) - set(params.watch)):
         log.warning(
             "DVC cannot see changes to some of the %s. Add `%s` to 'watch' in params.yaml.",

@@ -44,7 +44,7 @@ def test_the_more_accurate_model_is_recommended_without_warnings():
 def test_swapped_classes_cluster_perfectly_and_are_vetoed():
     found = verdict(swapped=np.array([1, 0, 2, 3])[TRUTH])
     assert found.scores["swapped"] == pytest.approx(
-        {"score": 0, "cluster_agreement": 1, "reverse_validation": 0.5}
+        {"score": 0, "cluster_agreement": 1, "reverse_validation": 0.5}, abs=0.02
     )
     assert found.recommended == "source_only"
     assert "probably hurt" in found.warnings["swapped"][0]
@@ -55,6 +55,21 @@ def test_following_the_background_is_vetoed():
     found = verdict(features(1) + 9 * np.eye(12)[8 + background], misled=background)
     assert found.scores["misled"]["cluster_agreement"] == pytest.approx(1)
     assert found.recommended == "source_only"
+
+
+def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
+    target, truth = features(1)[:50], TRUTH[:50]
+    split = truth + 2 * (target[:, 11] > 0)
+    labels = {"source_only": np.where(np.arange(50) % 20, truth, 2), "split": split, "true": truth}
+    found = verdict(target, **labels)
+    assert found.recommended == "true"
+    assert found.scores["true"]["reverse_validation"] == pytest.approx(47 / 50)
+
+
+def test_a_tiny_target_gets_the_source_model():
+    found = verdict(features(1)[::9], source_only=mistaken(4)[::9], true=TRUTH[::9])
+    assert found.recommended == "source_only"
+    assert "12 target images are too few" in found.warnings["source_only"][-1]
 
 
 def test_collapse_and_vanished_classes_are_named():

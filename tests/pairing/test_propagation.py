@@ -45,18 +45,25 @@ def test_labels_equal_a_dense_calculation():
     left, values, _ = np.linalg.svd(unit(rows - rows.mean(axis=0)), full_matrices=False)
     rows = unit(left[:, :32] * np.sqrt(values[:32]))
     graph = dense_graph(rows, 10)
-    powers = [np.linalg.matrix_power(0.9 * graph, hops) for hops in range(21)]
+    powers = [np.linalg.matrix_power(0.96 * graph, hops) for hops in range(101)]
     for _ in range(3):
-        seeds = np.exp(rows @ unit(p.T @ rows).T / 0.05)
-        p = (powers[20] + 0.1 * sum(powers[:20])) @ (seeds / seeds.sum(axis=1, keepdims=True))
+        seeds = np.exp(rows @ unit(p.T @ rows).T / 0.05) * (p.mean(axis=0) + 1e-4) ** 2
+        p = (powers[100] + 0.04 * sum(powers[:100])) @ (seeds / seeds.sum(axis=1, keepdims=True))
         p /= p.sum(axis=1, keepdims=True)
-    assert propagated_labels(features, probabilities).tolist() == p.argmax(axis=1).tolist()
+    assert propagated_labels(features, probabilities, 2).tolist() == p.argmax(axis=1).tolist()
 
 
 def test_unequal_classes_keep_their_sizes_and_an_unpredicted_one_returns():
     features, labels = blobs([80, 30, 15])
     probabilities = torch.tensor([[0.8, 0.1, 0.1], [0.1, 0.8, 0.1], [0.5, 0.1, 0.4]])[labels]
     assert propagated_labels(features, probabilities).tolist() == labels.tolist()
+
+
+def test_the_prior_keeps_absent_classes_from_splitting_the_others():
+    features, labels = blobs([60, 60], noise=0.3)
+    probabilities = F.pad(4.0 * F.one_hot(labels), (0, 3)).add(features[:, 10:15]).softmax(dim=1)
+    found = [propagated_labels(features, probabilities, weight) for weight in (0, 1.25)]
+    assert [each.equal(labels) for each in found] == [False, True]
 
 
 def test_balancing_only_rescales_classes_until_they_are_equal():

@@ -63,6 +63,7 @@ def test_help_imports_nothing_heavy():
         (["--set", "sources=['a; ls']"], "cannot be a name"),
         (["--set", "runtime.device=cuda:99"], "99"),
         (["--set", "runtime.processes=7"], "7 processes cannot share"),
+        (["--set", "domains={a: ~/a, b: b}"], "Write the whole path"),
         (["--methods", "ftat"], "Did you mean 'fftat'?"),
         (["--preset", "cpuu"], "Did you mean 'cpu'?"),
         (["--source", "nowhere"], "nowhere does not exist"),
@@ -81,6 +82,17 @@ def test_a_users_own_file_is_not_overwritten(name, capsys):
     path.write_text("mine: 1\n")
     assert str(path) in refusal(capsys, *RUN)
     assert path.read_text() == "mine: 1\n"
+
+
+def test_a_broken_link_is_named(capsys):
+    Path("b/red/gone.png").symlink_to("nowhere")
+    assert "b/red/gone.png" in refusal(capsys, *RUN)
+
+
+def test_a_new_workspace_has_the_commit_that_experiments_need():
+    main(["init", "work"])
+    assert call("git", "status", "--short", cwd="work") == ""
+    assert "params.yaml" in call("git", "show", "--name-only", cwd="work")
 
 
 def test_init_keeps_edits_and_says_so(capsys):
@@ -147,12 +159,16 @@ def test_check_counts_classes_and_names_bad_files(capsys):
     assert "Imbalance: 3.0 to 1" in capsys.readouterr().out
 
 
-def test_predict_keeps_names_aligned_around_bad_files():
+def test_predict_keeps_names_aligned_around_bad_files(capsys):
     model = toy_classifier(toy_method("source_only"), "source_only")
     model.save("model")
     for name in ("blue/20", "green/13", "red/05"):
         Path(f"b/{name}.png").write_bytes(b"")
+    Path("b/gone.png").symlink_to("nowhere")
     main(["predict", "model", "b", "--out", "new/out.csv", "--batch-size", "4"])
+    said = capsys.readouterr().err
+    assert "gone.png: broken link" in said
+    assert "Skipped 4 files" in said
     rows = read_rows(Path("new/out.csv"))
     expected = model.predict(Path("b", row["path"]) for row in rows)
     assert len(rows) == 15

@@ -5,6 +5,7 @@ import shutil
 import sys
 import zipfile
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import onnxruntime
@@ -144,6 +145,13 @@ def test_mlflow_loads_the_logged_model(user):
     paths = [str(path) for path in user.home.glob("later/*/*")]
     expected = pcam.load(user.workspace / user.rows["fftat"]["model"]).predict(paths)
     assert served.predict(paths).values.tolist() == [list(each[:3]) for each in expected]
+
+
+def test_artifacts_follow_a_copied_workspace(user, tmp_path):
+    copy = shutil.copytree(user.workspace, tmp_path / "copy", symlinks=True)
+    call(user.command, "publish", cwd=copy)
+    models = [Path(run.info.artifact_uri, "model/MLmodel") for run in mlflow_runs(copy)[1]]
+    assert [path.is_relative_to(copy) and path.exists() for path in models] == [True] * 6
 
 
 def test_a_copied_model_predicts_into_a_csv(user, tmp_path):

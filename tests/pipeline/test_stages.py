@@ -14,7 +14,7 @@ from pcam.formats import write_json
 from pipeline.common import layout
 from pipeline.common.stage import Stage
 from pipeline.common.tables import read_table, write_table
-from pipeline.stages import digits, evaluate, index, preflight
+from pipeline.stages import adapt, digits, evaluate, index, preflight
 from tests.toy import COLOURS, write_domain
 
 PARAMS = {
@@ -85,12 +85,15 @@ def test_the_index_finds_its_files_after_the_workspace_moves(tmp_path, monkeypat
         write_domain(tmp_path / name, 0)
     Path("old/lists").mkdir()
     Path("old/lists/b.txt").write_text("b/red/00.png\n")
+    outside = write_domain(tmp_path / "outside", 0)[0]
+    Path("old/lists/c.txt").write_text(f"{outside}\n")
     monkeypatch.chdir("old")
-    set_params(domains={"a": "a", "b": "lists/b.txt"})
-    indexed("a", "b")
-    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "new"))
-    paths = [p for name in "ab" for p in read_table(layout.index(name) / "files.parquet")["path"]]
-    assert [Path(path.decode()).is_file() for path in paths] == [True] * 19
+    set_params(domains={"a": "a", "b": "lists/b.txt", "c": "lists/c.txt"})
+    indexed("a", "b", "c")
+    (tmp_path / "deeper").mkdir()
+    monkeypatch.chdir((tmp_path / "old").rename(tmp_path / "deeper/new"))
+    paths = [p for name in "abc" for p in read_table(layout.index(name) / "files.parquet")["path"]]
+    assert [Path(path.decode()).is_file() for path in paths] == [True] * 20
 
 
 @pytest.mark.parametrize(
@@ -123,6 +126,12 @@ def test_an_input_edited_during_a_stage_fails_it(edit, named):
     edit()
     with pytest.raises(UserError, match=named):
         stage.verify()
+
+
+def test_a_method_edited_since_its_plan_is_not_trained():
+    write_json(layout.plan("tvt") / "method.json", {"code": {"pcam/methods/tvt.py": "older"}})
+    with pytest.raises(UserError, match=r"tvt\.py changed since `validate`"):
+        adapt.run(Stage(), "a", "b", "tvt", 0)
 
 
 def test_a_table_from_the_future_is_refused(monkeypatch):

@@ -59,7 +59,8 @@ def crop_and_resize(images: Tensor, boxes: Tensor, size: int) -> Tensor:
     side = images.shape[-1]
     steps = (torch.arange(side, device=images.device) + 0.5) / side
     places = boxes[:, :2, None] + (boxes[:, 2:] - boxes[:, :2])[:, :, None] * steps
-    x, y = (2 * places - 1).unbind(dim=1)
+    # The clamp repeats the border, which MPS cannot do as a padding mode.
+    x, y = (2 * places - 1).clamp(1 / side - 1, 1 - 1 / side).unbind(dim=1)
     grid = torch.stack([x[:, None].expand(-1, side, -1), y[:, :, None].expand(-1, -1, side)], -1)
-    crops = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    crops = F.grid_sample(images, grid, align_corners=False)
     return F.avg_pool2d(crops, side // size)
