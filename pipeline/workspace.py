@@ -73,7 +73,7 @@ def _start_repository(folder: Path) -> None:
     """DVC needs a repository, and `dvc exp run` a commit in it."""
     log.info("Making %s a Git repository, as DVC needs one.", folder)
     folder, author = folder.resolve(), b"pcam <>"
-    names = (*_TEMPLATES, *_IGNORED, ".dvc/config", layout.PARAMS)
+    names = (*_TEMPLATES, *_IGNORED, ".dvc/config", layout.PARAMS.name)
     with Repo.init(str(folder)) as repository:
         files = [str(folder / name) for name in names if (folder / name).exists()]
         porcelain.add(repository, files)

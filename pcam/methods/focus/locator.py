@@ -4,10 +4,12 @@ Attention is drawn to whatever stands out, which may be the background. A patch 
 source class, once the domain's average patch is taken away, is rarely background.
 """
 
+from collections.abc import Iterable
 from copy import deepcopy
+from typing import cast
 
 import torch
-from timm.models.vision_transformer import VisionTransformer
+from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -37,7 +39,7 @@ class Locator(nn.Module):
         """Unit patch tokens (B, N, D), and the class token's last attention to them (B, N)."""
         vit, prefix = self.vit, self.vit.num_prefix_tokens
         tokens = blocks.embed(vit, images)
-        for block in vit.blocks:
+        for block in cast(Iterable[Block], vit.blocks):
             query, key, value, gate = blocks.project(block, tokens)
             tokens = blocks.complete(block, tokens, blocks.attend(block, query, key, value), gate)
         attention = attention_received(query[:, :, :1], key, prefix)
