@@ -36,7 +36,8 @@ def export_onnx(model: Classifier, path: Path) -> float:
             "Export needs the `onnx` extra. Run `pip install onnx onnxruntime onnxscript`."
         )
     graph = _Graph(model).cpu().eval()
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             graph,
