@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: run test lint
+.PHONY: run test test-cluster lint
 
 run: .venv/.product
 	$(BIN)/dvc repro
@@ -13,7 +13,10 @@ run: .venv/.product
 	@echo "MLflow:  . $(BIN)/activate && mlflow ui"
 
 test: .venv/.tools
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadgroup -m "not cluster"
+
+test-cluster: .venv/.tools
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m cluster
 
 lint: .venv/.tools
 	$(BIN)/ruff check

@@ -21,7 +21,10 @@ stages:
       - ${code}/pcam
       - ${code}/pipeline/common
       - ${code}/pipeline/computing
+      - ${code}/pipeline/editing.py
       - ${code}/pipeline/imports.py
+      - ${code}/pipeline/papers
+      - ${code}/pipeline/presets
       - ${code}/pipeline/schema.py
       - ${code}/pipeline/stages/validate.py
       - ${code}/pipeline/watching.py
@@ -92,11 +95,27 @@ stages:
     outs:
       - out/backbone
 
+  own_backbone:
+    foreach: ${methods}
+    do:
+      cmd: exec sh ${code}/pipeline/stage.sh backbone --method '${item}'
+      deps:
+        - out/checks
+        - out/plan/${item}/backbone.json
+        - ${code}/pcam/formats.py
+        - ${code}/pcam/settings.py
+        - ${code}/pcam/vit
+        - ${code}/pipeline/common
+        - ${code}/pipeline/stages/backbone.py
+      outs:
+        - out/own_backbones/${item}
+
   preflight:
     cmd: exec sh ${code}/pipeline/stage.sh preflight
     deps:
       - out/backbone/backbone.json
       - out/index
+      - out/own_backbones
       - out/plan
       - ${code}/pcam/catalog
       - ${code}/pcam/data/images.py
@@ -114,12 +133,36 @@ stages:
       - out/notes.json
       - out/ready.json
 
+  reference:
+    foreach: ${domains}
+    do:
+      cmd: exec sh ${code}/pipeline/stage.sh reference --name '${key}'
+      meta: {gpu: true}
+      deps:
+        - out/ready.json
+        - out/backbone
+        - out/index/domains/${key}/images.parquet
+        - out/plan/reference.json
+        - ${code}/pcam/data
+        - ${code}/pcam/devices.py
+        - ${code}/pcam/formats.py
+        - ${code}/pcam/ranks.py
+        - ${code}/pcam/reference.py
+        - ${code}/pcam/settings.py
+        - ${code}/pcam/vit
+        - ${code}/pipeline/common
+        - ${code}/pipeline/computing
+        - ${code}/pipeline/stages/reference.py
+      outs:
+        - out/reference/${key}.parquet
+
   pretrain:
     matrix:
       source: ${sources}
       seed: ${seeds}
     cmd: >-
       exec sh ${code}/pipeline/stage.sh pretrain --source '${item.source}' --seed '${item.seed}'
+    meta: {gpu: true}
     deps:
       - out/ready.json
       - out/backbone
@@ -132,6 +175,7 @@ stages:
       - ${code}/pcam/methods/source_only.py
       - ${code}/pcam/model.py
       - ${code}/pcam/ranks.py
+      - ${code}/pcam/reference.py
       - ${code}/pcam/settings.py
       - ${code}/pcam/training
       - ${code}/pcam/vit
@@ -148,12 +192,14 @@ stages:
       task: ${tasks}
       seed: ${seeds}
     cmd: exec sh ${code}/pipeline/stage.sh extract ${item.task} --seed '${item.seed}'
+    meta: {gpu: true}
     deps:
-      - out/backbone
       - out/index/domains/${item.task.source}/images.parquet
       - out/index/domains/${item.task.source}/labels.parquet
       - out/index/domains/${item.task.target}/images.parquet
       - out/pretrained/${item.task.source}/${item.seed}
+      - out/reference/${item.task.source}.parquet
+      - out/reference/${item.task.target}.parquet
       - ${code}/pcam/data
       - ${code}/pcam/devices.py
       - ${code}/pcam/formats.py
@@ -161,7 +207,9 @@ stages:
       - ${code}/pcam/methods/source_only.py
       - ${code}/pcam/model.py
       - ${code}/pcam/pairing/faiss_index.py
+      - ${code}/pcam/pairing/neighbours.py
       - ${code}/pcam/ranks.py
+      - ${code}/pcam/reference.py
       - ${code}/pcam/settings.py
       - ${code}/pcam/vit
       - ${code}/pipeline/common
@@ -181,6 +229,7 @@ stages:
     deps:
       - out/features/${item.task.source}/${item.task.target}/${item.seed}
       - out/plan/${item.method}/pairing.json
+      - ${code}/pcam/devices.py
       - ${code}/pcam/formats.py
       - ${code}/pcam/pairing
       - ${code}/pcam/settings.py
@@ -197,14 +246,17 @@ stages:
     cmd: >-
       exec sh ${code}/pipeline/stage.sh adapt ${item.task} --method '${item.method}'
       --seed '${item.seed}'
+    meta: {gpu: true}
     deps:
       - out/backbone
       - out/features/${item.task.source}/${item.task.target}/${item.seed}
       - out/index/domains/${item.task.source}/images.parquet
       - out/index/domains/${item.task.source}/labels.parquet
       - out/index/domains/${item.task.target}/images.parquet
+      - out/own_backbones/${item.method}
       - out/pairs/${item.task.source}/${item.task.target}/${item.method}/${item.seed}
       - out/plan/${item.method}/method.json # holds the hashes of the method's own code
+      - out/plan/reference.json
       - out/pretrained/${item.task.source}/${item.seed}
       - ${code}/pcam/data
       - ${code}/pcam/devices.py
@@ -213,6 +265,7 @@ stages:
       - ${code}/pcam/methods/base.py
       - ${code}/pcam/model.py
       - ${code}/pcam/ranks.py
+      - ${code}/pcam/reference.py
       - ${code}/pcam/settings.py
       - ${code}/pcam/training
       - ${code}/pcam/vit
@@ -254,6 +307,7 @@ stages:
     cmd: >-
       exec sh ${code}/pipeline/stage.sh evaluate ${item.task} --method '${item.method}'
       --seed '${item.seed}'
+    meta: {gpu: true} # only where the target has a held-out part
     deps:
       - out/index
       - out/models/${item.task.source}/${item.task.target}/${item.method}/${item.seed}
@@ -269,23 +323,55 @@ stages:
       - ${code}/pcam/settings.py
       - ${code}/pcam/vit
       - ${code}/pipeline/common
-      - ${code}/pipeline/computing
+      - ${code}/pipeline/computing/runtime.py
       - ${code}/pipeline/stages/evaluate.py
+      - ${code}/pipeline/target_labels.py
     params:
       - data.class_mapping
       - held_out
     outs:
       - out/evaluations/${item.task.source}/${item.task.target}/${item.method}/${item.seed}
 
+  illustrate:
+    matrix:
+      task: ${tasks}
+    cmd: exec sh ${code}/pipeline/stage.sh illustrate ${item.task}
+    deps:
+      - out/evaluations/${item.task.source}/${item.task.target}
+      - out/features/${item.task.source}/${item.task.target}
+      - out/index/domains/${item.task.source}
+      - out/index/domains/${item.task.target}
+      - out/pairs/${item.task.source}/${item.task.target}
+      - out/runs/${item.task.source}/${item.task.target}
+      - ${code}/pcam/catalog
+      - ${code}/pcam/data/images.py
+      - ${code}/pcam/formats.py
+      - ${code}/pipeline/common
+      - ${code}/pipeline/figures
+      - ${code}/pipeline/markup
+      - ${code}/pipeline/stages/illustrate.py
+      - ${code}/pipeline/target_labels.py
+    params:
+      - data.class_mapping
+      - methods
+      - seeds
+    outs:
+      - out/figures/${item.task.source}/${item.task.target}
+
   report:
     cmd: exec sh ${code}/pipeline/stage.sh report
     deps:
       - out/evaluations
+      - out/figures
+      - out/models
       - out/notes.json
+      - out/plan/benchmark.json
       - out/runs
       - out/verdicts
       - ${code}/pcam/formats.py
       - ${code}/pipeline/common
+      - ${code}/pipeline/markup
+      - ${code}/pipeline/papers
       - ${code}/pipeline/reporting
       - ${code}/pipeline/results.py
       - ${code}/pipeline/stages/report.py
@@ -300,10 +386,13 @@ stages:
       - reports/metrics.json
       - reports/results.csv
       - reports/summary.txt
+      - reports/tables
+      - reports/tasks
 
   publish:
     cmd: exec sh ${code}/pipeline/stage.sh publish
     deps:
+      - out/figures
       - out/runs
       - reports/details.csv
       - reports/results.csv

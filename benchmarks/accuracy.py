@@ -18,8 +18,8 @@ from pcam.methods import NAMES
 from pipeline.common import layout
 from pipeline.common.params import all_runs, read_params
 from pipeline.common.tables import read_table
-from pipeline.editing import ParamsEditor
-from pipeline.presets import preset_text
+from pipeline.editing import ParamsEditor, parse_yaml
+from pipeline.presets import preset_text, study_text
 from pipeline.results import Result, is_finished, read_results
 from pipeline.workspace import set_up
 
@@ -32,6 +32,8 @@ TASKS = {
         ("art_painting", "photo_small"),
     ],
     "other": [("photo", "art_painting"), ("sketch", "cartoon")],
+    "small": [("art_painting", "photo_small")],
+    "skewed": [("photo", "cartoon_skewed")],
 }
 
 
@@ -40,6 +42,7 @@ def main() -> None:
     parser.add_argument("folder", metavar="DIR", type=Path)
     parser.add_argument("--tasks", choices=TASKS, default="main")
     parser.add_argument("--methods", default=",".join(NAMES))
+    parser.add_argument("--study", action="append", default=[], help="add its variants")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     parser.add_argument("--no-run", action="store_true", help="set up, and print what is finished")
     given = parser.parse_args()
@@ -49,6 +52,8 @@ def main() -> None:
 
     editor = _editor(given.folder, pacs, TASKS[given.tasks])
     editor.choose_methods(given.methods)
+    for study in given.study:
+        editor.add_variants(parse_yaml(study_text(study)))
     for assignment in given.set:
         editor.assign(assignment)
     set_up(given.folder, editor.text)
@@ -59,7 +64,7 @@ def main() -> None:
         if results:
             print(_table(results))
         for run in (result.run for result in results):
-            if (run.target, run.method) == ("photo_small", "pcam"):
+            if run.target == "photo_small" and run.method.startswith("pcam"):
                 print(f"\nMean IoU of the boxes of {run.title}: {_mean_iou(run, pacs):.2f}")
 
 
@@ -77,7 +82,8 @@ def _editor(folder: Path, pacs: Path, tasks: list[tuple[str, str]]) -> ParamsEdi
 def _table(results: list[Result]) -> str:
     """Markdown, with each cell the mean over seeds."""
     tasks = list(dict.fromkeys(result.run[:2] for result in results))
-    rows = {f"`{name}`": [r for r in results if r.run.method == name] for name in NAMES}
+    names = dict.fromkeys(result.run.method for result in results)
+    rows = {f"`{name}`": [r for r in results if r.run.method == name] for name in names}
     rows["Recommended"] = [result for result in results if result.recommended]
     lines = [["", *(f"{source} to {target}" for source, target in tasks), "Mean"]]
     lines.append(["---"] * len(lines[0]))

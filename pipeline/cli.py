@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .common.messages import plain_messages
-from .presets import preset_names
+from .presets import preset_names, study_names
 
 _IMAGES = "a folder of images or of class folders, a list file, or a CSV or Parquet table"
 _MODEL = "a model folder, from the `model` column of reports/results.csv"
@@ -60,6 +60,18 @@ def _parser() -> ArgumentParser:
     init = _command(commands, "init", "Make a workspace for `dvc repro`, or repair its links.")
     init.add_argument("folder", metavar="DIR", type=Path, help="the workspace")
     init.add_argument("--preset", metavar="NAME", help=f"{presets} (default: digits)")
+    for command in (run, init):
+        command.add_argument(
+            "--data", metavar="FOLDER", type=Path, help="where a benchmark preset's data set lies"
+        )
+        command.add_argument(
+            "--study",
+            dest="studies",
+            metavar="NAME",
+            action="append",
+            default=[],
+            help=f"add a study's variants to the methods: {', '.join(study_names())}",
+        )
 
     check = _command(commands, "check", "Show what PATH holds, and what is wrong with it.")
     check.add_argument("path", metavar="PATH", type=Path, help=_IMAGES)
@@ -86,7 +98,35 @@ def _parser() -> ArgumentParser:
     )
 
     _command(commands, "publish", "Send this workspace's results to MLflow. Safe to repeat.")
+    _add_cluster(_command(commands, "cluster", "Run this workspace's stages on several machines."))
     return parser
+
+
+def _add_cluster(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    up = _command(actions, "up", "Start Prefect and MLflow on loopback, and deploy the workspace.")
+    for name, port in (("prefect", 4200), ("mlflow", 5000)):
+        text = f"0 for any free one (default: {port})"
+        up.add_argument(f"--{name}-port", metavar="PORT", type=int, default=port, help=text)
+    up.add_argument(
+        "--dead-after",
+        metavar="SECONDS",
+        type=int,
+        default=90,
+        help="the silence after which a worker's stage is tried elsewhere (default: 90)",
+    )
+    worker = _command(actions, "worker", "Join this machine, with a worker for each GPU.")
+    worker.add_argument("--cpu", metavar="N", type=int, help="N workers on the CPU instead")
+    submit = _command(actions, "submit", "Start a run of the pipeline, and follow it.")
+    submit.add_argument("targets", metavar="STAGE", nargs="*", help="of dvc.yaml (default: all)")
+    submit.add_argument(
+        "--remote", metavar="NAME", help="share results through this DVC remote, not the cache"
+    )
+    submit.add_argument(
+        "--retries", metavar="N", type=int, default=2, help="for each stage (default: 2)"
+    )
+    submit.add_argument("--detach", action="store_true", help="do not follow the run")
+    _command(actions, "down", "Stop what `up` started.")
 
 
 def _command(commands: Any, name: str, text: str) -> ArgumentParser:

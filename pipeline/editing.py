@@ -13,7 +13,7 @@ from pcam.errors import UserError
 
 from .common.layout import BASELINE
 
-_PATH_KEYS = re.compile(r"backbone\.(name|weights)|(domains|held_out)\..+")
+_PATH_KEYS = re.compile(r"(method\.[^.]+\.)?backbone\.(name|weights)|(domains|held_out)\..+")
 _NAME_KEYS = re.compile(r"(data\.class_mapping)\.(.+)")
 _OTHER_LENGTH = {"steps": "epochs", "epochs": "steps"}
 
@@ -73,6 +73,13 @@ class ParamsEditor:
         chosen = [name.strip() for name in names.split(",") if name.strip()]
         self.set("methods", list(dict.fromkeys([BASELINE, *chosen])))
 
+    def add_variants(self, variants: Mapping[str, Any]) -> None:
+        """An entry that is there already stays as the user left it."""
+        for name, entry in variants.items():
+            if name not in self._params["method"]:
+                self.set(f"method.{name}", entry)
+        self.set("methods", list(dict.fromkeys([*self.values["methods"], *variants])))
+
     def choose_task(self, source: Path, target: Path) -> None:
         paths = [self._stored_path(path) for path in (source, target)]
         names = _domain_names(source, target)
@@ -88,6 +95,7 @@ class ParamsEditor:
         self.set("sources", names[:1])
         self.set("tasks", [{"source": names[0], "target": names[1]}])
         self.set("embedded", [])
+        self._params.pop("benchmark", None)
 
     def hold_out(self, path: Path) -> None:
         targets = {task["target"] for task in self._params["tasks"]}

@@ -8,7 +8,7 @@ from pcam.errors import UserError
 
 from .common import layout
 from .common.params import all_runs
-from .common.stage import digest
+from .common.stage import digest, file_hash
 from .results import Result, is_finished, read_results
 from .tracking import Tracker, exclusive, tracking_uri
 
@@ -21,7 +21,7 @@ def publish(params: Mapping[str, Any]) -> str:
     try:
         with exclusive():
             tracker = Tracker(params)
-            sent = sum(_send(tracker, result) for result in results)
+            sent = sum(_send(tracker, result, params["seeds"][0]) for result in results)
     except Exception as error:  # MLflow passes on the errors of HTTP, SQL and artifact stores
         text = f"{tracking_uri(params) or 'mlflow.db'} ({str(error).strip()[:300]})"
         raise UserError(
@@ -31,10 +31,14 @@ def publish(params: Mapping[str, Any]) -> str:
     return f"MLflow has {len(results)} runs of this workspace, {sent} of them just sent."
 
 
-def _send(tracker: Tracker, result: Result) -> bool:
+def _send(tracker: Tracker, result: Result, illustrated_seed: int) -> bool:
     run = result.run
     run_id = tracker.open(run, result.record)
-    before, edition = tracker.published(run_id), digest([result.evaluation, result.verdict])
+    folder = layout.figures(run.source, run.target) / run.method
+    figures = [*folder.glob("*.svg"), *folder.glob("figures.html")]
+    figures = sorted(figures) if run.seed == illustrated_seed else []
+    edition = digest([result.evaluation, result.verdict, [*map(file_hash, figures)]])
+    before = tracker.published(run_id)
     if before == edition:
         return False
     if before is None:
@@ -44,6 +48,7 @@ def _send(tracker: Tracker, result: Result) -> bool:
     if result.recommended:
         files += [layout.RESULTS, layout.REPORTS / "index.html"]
     tracker.add_files(run_id, [file for file in files if file.exists()])
+    tracker.add_files(run_id, figures, "figures")
     remarks = [result.verdict["reason"]] if result.recommended else []
     remarks += [f"Warning: {text}" for text in result.warnings]
     tags = {

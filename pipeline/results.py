@@ -1,12 +1,13 @@
 """All that the stages have stored about a run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pcam.formats import read_json
 
 from .common import layout
+from .common.stage import digest
 from .common.tables import read_table
 
 _FIGURES = ("accuracy", "accuracy_low", "accuracy_high", "mean_class_accuracy", "images")
@@ -22,6 +23,10 @@ class Result:
     @property
     def recommended(self) -> bool:
         return self.verdict["recommended"] == self.run.method
+
+    @property
+    def key(self) -> str:
+        return tracking_key(self.run, self.record)
 
     @property
     def warnings(self) -> list[str]:
@@ -43,6 +48,11 @@ class Result:
     def points(self) -> list[tuple[int, str, float]]:
         curves = read_table(self.run.record / "curves.parquet")
         return list(zip(*(curves[key].tolist() for key in ("step", "name", "value")), strict=True))
+
+
+def tracking_key(run: layout.Run, record: Mapping[str, Any]) -> str:
+    """The `pcam.key` tag, by which a result's MLflow run is found."""
+    return digest([run, record["fingerprint"]])
 
 
 def is_finished(run: layout.Run) -> bool:

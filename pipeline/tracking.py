@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import sqlite3
 import tempfile
 import time
@@ -22,9 +23,9 @@ from mlflow.entities import Metric, Param, RunTag
 
 from .common import layout
 from .common.params import lookup
-from .common.stage import digest
+from .results import tracking_key
 
-_STORE, _ARTIFACTS = Path("mlflow.db"), Path("mlartifacts")
+_STORE, _ARTIFACTS = "mlflow.db", "mlartifacts"
 _KEY, _PUBLISHED = "pcam.key", "pcam.published"
 _REQUIREMENTS = ["pandas", "pillow", "pydantic", "safetensors", "timm", "torch", "torchvision"]
 
@@ -52,10 +53,10 @@ class Tracker:
 
     def __init__(self, params: Mapping[str, Any]) -> None:
         uri, name = tracking_uri(params), lookup(params, "tracking.experiment") or "pcam"
-        self._client = mlflow.MlflowClient(uri or _own_store())
+        self._client = mlflow.MlflowClient(uri or own_store())
         experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
-            artifacts = None if uri else str(_ARTIFACTS.absolute())
+            artifacts = None if uri else str(artifact_folder())
             self._experiment = self._client.create_experiment(name, artifacts)
         else:
             self._experiment = experiment.experiment_id
@@ -65,7 +66,7 @@ class Tracker:
 
     def open(self, run: layout.Run, record: Mapping[str, Any]) -> str:
         """The id of the MLflow run for this result, which is created if there is none."""
-        key = digest([run, record["fingerprint"]])
+        key = tracking_key(run, record)
         found = self._client.search_runs([self._experiment], f"tags.`{_KEY}` = '{key}'")
         if found:
             existing = found[0]
@@ -97,16 +98,21 @@ class Tracker:
         run = self._client.get_run(run_id)
         return run.data.tags.get(_PUBLISHED) if run.info.status == "FINISHED" else None
 
-    def add_files(self, run_id: str, paths: Iterable[Path]) -> None:
-        for path in paths:
-            self._client.log_artifact(run_id, str(path))
+    def add_files(self, run_id: str, paths: Iterable[Path], folder: str | None = None) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            for path in paths:  # copied, as links to DVC's cache would stay read-only there
+                shutil.copyfile(path, Path(scratch, path.name))
+            self._client.log_artifacts(run_id, scratch, folder)
 
     def add_model(self, run_id: str, folder: Path) -> None:
         with tempfile.TemporaryDirectory() as scratch:
+            copy = shutil.copytree(
+                folder, Path(scratch, folder.name), copy_function=shutil.copyfile
+            )
             mlflow.pyfunc.save_model(
                 Path(scratch, "model"),
                 loader_module="pcam.serving",
-                data_path=str(folder),
+                data_path=str(copy),
                 pip_requirements=_REQUIREMENTS,
             )
             self._client.log_artifacts(run_id, str(Path(scratch, "model")), "model")
@@ -129,34 +135,42 @@ class Tracker:
         self._client.set_terminated(run_id)
 
 
-def _own_store() -> str:
+def artifact_folder() -> Path:
+    return (layout.home() / _ARTIFACTS).absolute()
+
+
+def own_store() -> str:
     """Built aside and then moved, as a store whose creation is cut short never opens again."""
-    if not _STORE.exists():
-        draft = layout.STATE / "mlflow-draft.db"
+    path = layout.home() / _STORE
+    if not path.exists():
+        draft = layout.home() / layout.STATE / "mlflow-draft.db"
         draft.parent.mkdir(exist_ok=True)
         for leftover in draft.parent.glob(f"{draft.name}*"):
             leftover.unlink()
         mlflow.MlflowClient(f"sqlite:///{draft}").search_experiments(max_results=1)
-        draft.replace(_STORE)
-    _follow_move()
-    return f"sqlite:///{_STORE}"
+        draft.replace(path)
+    _follow_move(path)
+    return f"sqlite:///{path}"
 
 
-def _follow_move() -> None:
+def _follow_move(path: Path) -> None:
     """MLflow keeps absolute paths to artifacts, and has no call that changes them."""
-    here = str(_ARTIFACTS.absolute())
-    with closing(sqlite3.connect(_STORE, timeout=30)) as store, store:
+    here = str(artifact_folder())
+    with closing(sqlite3.connect(path, timeout=30)) as store, store:
         for (old,) in store.execute("SELECT artifact_location FROM experiments").fetchall():
-            if old != here and Path(old).is_absolute() and Path(old).name == _ARTIFACTS.name:
-                store.execute(
-                    "UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?",
-                    (here, old),
-                )
-                store.execute(
-                    "UPDATE runs SET artifact_uri = :here || substr(artifact_uri, length(:old) + 1)"
-                    " WHERE instr(artifact_uri, :old) = 1",
-                    {"here": here, "old": old},
-                )
+            folders = [
+                folder for folder in (Path(old), Path(old).parent) if folder.name == _ARTIFACTS
+            ]
+            if folders and folders[0].is_absolute() and (old := str(folders[0])) != here:
+                for table, column in (
+                    ("experiments", "artifact_location"),
+                    ("runs", "artifact_uri"),
+                ):
+                    store.execute(
+                        f"UPDATE {table} SET {column} = :here || substr({column}, length(:old) + 1)"
+                        f" WHERE instr({column}, :old) = 1",
+                        {"here": here, "old": old},
+                    )
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

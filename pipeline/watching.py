@@ -8,6 +8,7 @@ from typing import Any
 from pcam.errors import UserError
 
 from .common.params import lookup
+from .papers.benchmarks import BENCHMARKS
 
 
 def data_paths(params: Mapping[str, Any]) -> list[Path]:
@@ -22,7 +23,17 @@ def hides_images(path: Path) -> bool:
     )
 
 
-def refuse_broken_links(folder: Path) -> None:
+def check_data_paths(params: Mapping[str, Any], workspace: Path = Path()) -> None:
+    for path in [] if params["embedded"] else data_paths(params):
+        if (workspace / path).exists():
+            _refuse_broken_links(workspace / path)
+        elif benchmark := lookup(params, "benchmark.name"):
+            raise UserError(f"{path} does not exist. {BENCHMARKS[benchmark].directions}")
+        else:
+            raise UserError(f"{path} does not exist. Mend its entry in 'domains' or 'held_out'.")
+
+
+def _refuse_broken_links(folder: Path) -> None:
     """DVC cannot hash a folder that holds one."""
     files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     if broken := sorted(str(path) for path in files if not path.exists()):
@@ -33,10 +44,15 @@ def refuse_broken_links(folder: Path) -> None:
 
 
 def local_weights(params: Mapping[str, Any]) -> list[Path]:
-    weights, name = lookup(params, "backbone.weights"), lookup(params, "backbone.name")
-    if weights not in (None, "pretrained", "random"):
-        return [Path(weights)]
-    return [Path(name)] if Path(name).is_dir() else []
+    """Of the backbone, and of those that methods have for themselves."""
+    found = []
+    for section in (params, *params["method"].values()):
+        weights, name = lookup(section, "backbone.weights"), lookup(section, "backbone.name")
+        if weights not in (None, "pretrained", "random"):
+            found.append(Path(weights))
+        elif name and Path(name).is_dir():
+            found.append(Path(name))
+    return found
 
 
 def needed_watches(params: Mapping[str, Any]) -> list[str]:

@@ -20,8 +20,9 @@ CODE = layout.STATE / "code"
 
 _TEMPLATES = {"dvc.yaml": "dag.yaml", "prefect.yaml": "deployments.yaml"}
 _STAMP = "# Written by pcam ({}), which updates this file only while it is unedited.\n"
-_REPORTS = ("curves", "details.csv", "index.html", "metrics.json", "results.csv", "summary.txt")
-_OUTPUTS = ("out", "data/digits", *(f"reports/{name}" for name in _REPORTS))
+_REPORTS = ("details.csv", "index.html", "metrics.json", "results.csv", "summary.txt")
+_REPORT_FOLDERS = ("curves", "tables", "tasks")
+_OUTPUTS = ("out", "data/digits", *(f"reports/{name}" for name in (*_REPORTS, *_REPORT_FOLDERS)))
 _IGNORED = {
     ".gitignore": [f"/{n}" for n in (".pcam", "dvc_plots", "mlartifacts", "mlflow.db*", *_OUTPUTS)],
     ".dvcignore": ["__pycache__"],

@@ -11,6 +11,13 @@ import time
 import venv
 from pathlib import Path
 
+import psutil
+
+from pipeline.editing import ParamsEditor
+from pipeline.presets import preset_text
+from pipeline.workspace import set_up
+from tests.toy import write_domain
+
 ROOT = Path(__file__).parents[1]
 SOURCES = ("pcam", "pipeline", "dvc.yaml", "params.yaml", "prefect.yaml", "pyproject.toml")
 SMALL = [
@@ -33,6 +40,31 @@ def copy_sources(folder):
         else:
             shutil.copy(ROOT / name, folder)
     return folder
+
+
+def toy_workspace(folder, domains, *assignments):
+    """With a domain for each letter, of which the first is the source."""
+    for seed, name in enumerate(domains):
+        write_domain(folder / "data" / name, seed, brighter=10 * seed)
+    set_up(folder, preset_text("cpu"))
+    paths = [f"domains.{name}=data/{name}" for name in domains]
+    task = f"tasks=[{{source: {domains[0]}, target: {domains[1]}}}]"
+    change(folder, *SMALL, *paths, f"sources=[{domains[0]}]", task, *assignments)
+    return folder
+
+
+def change(workspace, *assignments):
+    editor = ParamsEditor((workspace / "params.yaml").read_text(), workspace)
+    for assignment in assignments:
+        editor.assign(assignment)
+    (workspace / "params.yaml").write_text(editor.text)
+
+
+def alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def environment(**variables):

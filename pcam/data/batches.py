@@ -1,5 +1,6 @@
 """Training batches. Each is a function of the seed and its number, so a run can resume anywhere."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import NamedTuple
@@ -28,8 +29,10 @@ class Task:
     source: ImageSet
     source_labels: Tensor
     target: ImageSet | None = None
-    pretrained: nn.Module | None = None
-    """The ViT before it was trained on the source, for a method that wants such features."""
+    pretrained: Callable[[], nn.Module] | None = None
+    """Makes the ViT as it was before training on the source, for a method that wants it."""
+    reference: Callable[[Tensor | None], Tensor] | None = None
+    """The target's features in that ViT, within boxes or whole: a `pcam.reference.Reference`."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,14 @@ class Curriculum:
     pseudo_labels: Tensor | None = None
     source_boxes: Tensor | None = None
     target_boxes: Tensor | None = None
-    pretrained_features: Tensor | None = None
-    """Of the target within its boxes, kept so that later rounds need not compute them."""
 
     def state_dict(self) -> dict[str, Tensor | None]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def sample(rows: Tensor, count: int) -> Tensor:
+    """At most `count` of `rows`, the same ones each time."""
+    return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:count]]
 
 
 @lru_cache(maxsize=8)

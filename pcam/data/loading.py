@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
+from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 from pcam import ranks
 from pcam.data.image_set import ImageSet
@@ -24,18 +25,22 @@ class Views(Dataset):
     boxes: Tensor
     size: int
     indices: Tensor | None = None
+    mirrored: bool = False
+    grey: bool = False
 
     def __len__(self) -> int:
         return len(self.images if self.indices is None else self.indices)
 
     def __getitem__(self, position: int) -> Tensor:
         index = position if self.indices is None else int(self.indices[position])
-        return self.images.view(index, self.boxes[index].tolist(), self.size)
+        view = self.images.view(index, self.boxes[index].tolist(), self.size)
+        view = view.flip(-1) if self.mirrored else view
+        return rgb_to_grayscale(view, num_output_channels=3) if self.grey else view
 
 
 @dataclass(frozen=True)
 class _SideBySide(Dataset):
-    columns: Sequence[Views]
+    columns: Sequence[Views | Tensor]
 
     def __getitem__(self, positions: range) -> list[Tensor]:
         return [torch.stack([views[p] for p in positions]) for views in self.columns]
@@ -82,14 +87,22 @@ class Loader:
                 raise batch
             yield [None if part is None else self._place(part) for part in batch]
 
-    def views(self, images: ImageSet, boxes: Tensor | None = None, scale: int = 1) -> Views:
+    def views(
+        self,
+        images: ImageSet,
+        boxes: Tensor | None = None,
+        scale: int = 1,
+        rows: Tensor | None = None,
+    ) -> Views:
         """Views within `boxes`, or as the model sees any image, at `scale` times its size."""
         if boxes is None:
             boxes = torch.tensor(self.preprocessing.box).expand(len(images), 4)
-        return Views(images, boxes, self.preprocessing.size * scale)
+        return Views(images, boxes, self.preprocessing.size * scale, rows)
 
     @torch.no_grad()
-    def scan(self, function: Callable[..., Sequence[Tensor]], *columns: Views) -> list[Tensor]:
+    def scan(
+        self, function: Callable[..., Sequence[Tensor]], *columns: Views | Tensor
+    ) -> list[Tensor]:
         """Call `function` on batches from each column, and join its results on the CPU.
 
         Ranks share the batches out, and each gets every row exactly once, in order.

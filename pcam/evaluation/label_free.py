@@ -13,8 +13,8 @@ from sklearn.metrics import adjusted_mutual_info_score
 from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
-VETO_DROP = 0.1
-
+_VETO_DROP = 0.1
+_TRUSTED_AGREEMENT = 0.5
 _STARTS = 4
 _IMAGES_CLUSTERED = 10_000
 
@@ -46,8 +46,11 @@ class Judge:
         self._classes = int(source_labels.max()) + 1
         # The target may lack classes, and the source model's predictions are the only sign of it.
         self._counts = np.bincount(baseline.labels, minlength=self._classes)
-        self._floor = self.reverse_validation(baseline) - VETO_DROP
         self._clustered: tuple[np.ndarray, list[np.ndarray]] | None = None
+        # Clusters that have little to do with the source model's classes may be backgrounds, so
+        # a model that follows them is allowed less loss.
+        trust = np.clip(self.cluster_agreement(baseline) / _TRUSTED_AGREEMENT, 0.2, 1)
+        self._floor = self.reverse_validation(baseline) - _VETO_DROP * float(trust)
 
     def scores(self, candidate: Candidate) -> Scores:
         reverse = self.reverse_validation(candidate)

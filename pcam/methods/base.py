@@ -1,7 +1,6 @@
 """What the training loop and a saved model need from a method."""
 
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
 from typing import ClassVar, Literal, NamedTuple
 
 import torch
@@ -12,7 +11,7 @@ from torch.nn import functional as F
 
 from pcam.data.batches import Batch, Curriculum, Task
 from pcam.data.image_set import ImageSet
-from pcam.data.loading import Loader
+from pcam.data.loading import Loader, Views
 from pcam.data.views import within
 from pcam.settings import Settings
 from pcam.vit.architecture import vet
@@ -46,6 +45,8 @@ class Method(nn.Module):
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     uses_target: ClassVar[bool] = True
+    flex_attention = False
+    """Whether attention that ordinary fused kernels cannot do may use FlexAttention, on CUDA."""
 
     def __init__(self, vit: VisionTransformer, settings: MethodSettings | None = None) -> None:
         super().__init__()
@@ -67,9 +68,11 @@ class Method(nn.Module):
 
     def survey(self, images: ImageSet, loader: Loader) -> Outlook:
         """`infer` on a whole domain, with boxes in fractions of the original images."""
-        views = loader.views(images, scale=self.input_scale)
-        features, logits, boxes = loader.scan(self.infer, views)
-        return Outlook(features, logits, within(views.boxes, boxes))
+        return look(loader, self.infer, loader.views(images, scale=self.input_scale))
+
+    def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> dict[str, Tensor]:
+        """Named maps of what the model attends to in the images at `rows`, for a report."""
+        return {}
 
     def prepare(self, task: Task, loader: Loader, given: Curriculum) -> Curriculum:
         """The first round's curriculum. `given` may hold pairs made beforehand."""
@@ -93,12 +96,11 @@ def whole_images(features: Tensor, logits: Tensor) -> Outlook:
     return Outlook(features, logits, whole_boxes(logits))
 
 
-def with_pretrained_features(curriculum: Curriculum, task: Task, loader: Loader) -> Curriculum:
-    if curriculum.pretrained_features is not None or task.pretrained is None or task.target is None:
-        return curriculum
-    views = loader.views(task.target, curriculum.target_boxes)
-    features, _ = loader.scan(partial(run_vit, vet(task.pretrained).to(loader.device)), views)
-    return replace(curriculum, pretrained_features=features)
+def look(
+    loader: Loader, infer: Callable[..., Outlook], views: Views, *others: Views | Tensor
+) -> Outlook:
+    features, logits, boxes = loader.scan(infer, views, *others)
+    return Outlook(features, logits, within(views.boxes, boxes))
 
 
 def both_domains(batch: Batch) -> Tensor:

@@ -12,13 +12,7 @@ from torch.nn import functional as F
 
 from pcam.data.batches import Batch, Curriculum, Task
 from pcam.data.loading import Loader
-from pcam.methods.base import (
-    Method,
-    MethodSettings,
-    Outlook,
-    both_domains,
-    with_pretrained_features,
-)
+from pcam.methods.base import Method, MethodSettings, Outlook, both_domains
 from pcam.pairing.pairs import PairingSettings, make_pairs
 from pcam.vit import blocks
 
@@ -56,8 +50,9 @@ def run_streams(vit: VisionTransformer, pairs: Tensor, make_map: MapMaker | None
         query, key, value, gate = blocks.project(
             block, tokens, rows if last and make_map is None else None
         )
-        layer_map = None if make_map is None else make_map(query[:count], key[count:])
-        crossed = blocks.attend(block, query[:count, :, :rows], key[count:], value[count:])
+        asking, asked = query[:count], key[count:]  # sliced once: each slice's gradient is a copy
+        layer_map = None if make_map is None else make_map(asking, asked)
+        crossed = blocks.attend(block, asking[:, :, :rows], asked, value[count:])
         fusion_gate = None if gate is None else gate[:count, :rows]
         fusion = blocks.complete(block, fusion, crossed, fusion_gate)
         if last:
@@ -120,15 +115,15 @@ class CDTrans(Method):
     def paired(
         self, curriculum: Curriculum, task: Task, loader: Loader, source: Outlook, target: Outlook
     ) -> Curriculum:
-        if self.settings.pairing.with_pretrained:
-            curriculum = with_pretrained_features(curriculum, task, loader)
+        reference = task.reference if self.settings.pairing.with_pretrained else None
         pairing = make_pairs(
             source.features,
             task.source_labels,
             target.features,
             target.probabilities,
             self.settings.pairing,
-            pretrained=curriculum.pretrained_features,
+            pretrained=reference(curriculum.target_boxes) if reference else None,
+            device=loader.device,
         )
         return replace(curriculum, pairs=pairing.pairs, pseudo_labels=pairing.pseudo_labels)
 

@@ -3,16 +3,18 @@
 from typing import Self
 
 import torch
-from pydantic import NonNegativeFloat, model_validator
-from timm.models.vision_transformer import Block, VisionTransformer
+from pydantic import NonNegativeFloat, PositiveInt, model_validator
+from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 from torch.nn import functional as F
 
 from pcam import ranks
 from pcam.data.batches import Batch, Curriculum, Task
+from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.methods.adversarial import reversal_strength, transferability
-from pcam.methods.base import Outlook, both_domains, with_pretrained_features
+from pcam.methods.base import Outlook, both_domains
+from pcam.methods.guided_attention import guided_block
 from pcam.methods.tvt import TVT, Top, TVTSettings
 from pcam.pairing.labelling import LabelSettings, pseudo_label
 from pcam.settings import Fraction
@@ -21,6 +23,8 @@ from pcam.vit import blocks
 
 class FFTATSettings(TVTSettings):
     graph: bool = True
+    graph_blocks: PositiveInt | None = None
+    """How many of the blocks below the last the graph guides. The paper's is all."""
     fusion: Fraction = 1.0
     """The share of each loss taken on fused tokens, the rest on clean ones. The paper's is 1."""
     pseudo_label_weight: NonNegativeFloat = 0.0
@@ -48,16 +52,9 @@ def transferability_graph(scores: Tensor, prefix: int) -> Tensor:
     `scores` is (B, H, N); the graph is (T, T).
     """
     rows = scores.flatten(0, 1)
-    with torch.autocast(rows.device.type, enabled=False):
+    kind = rows.device.type
+    with torch.autocast(kind if torch.amp.is_autocast_available(kind) else "cpu", enabled=False):
         return F.pad(rows.T @ rows / len(rows), (prefix, 0, prefix, 0), value=1.0)
-
-
-def guided_block(block: Block, tokens: Tensor, graph: Tensor) -> Tensor:
-    """A block whose attention is softmax(Q K' * graph / sqrt(d)) V."""
-    query, key, value, gate = blocks.project(block, tokens)
-    weights = (blocks.attention_logits(query, key) * graph).softmax(dim=-1)
-    attended = blocks.attend_by(block, weights, value)
-    return blocks.complete(block, tokens, attended, gate)
 
 
 class FFTAT(TVT):
@@ -111,19 +108,27 @@ class FFTAT(TVT):
         if not self.settings.pseudo_label_weight:
             return previous
         settings = self.settings.pseudo_labels
-        if settings.with_pretrained:
-            previous = with_pretrained_features(previous, task, loader)
-        pretrained = previous.pretrained_features
+        pretrained = task.reference(None) if settings.with_pretrained and task.reference else None
         labels = pseudo_label(target.features, target.probabilities, settings, pretrained)
-        return Curriculum(pseudo_labels=labels, pretrained_features=pretrained)
+        return Curriculum(pseudo_labels=labels)
 
     def lower_blocks(self, images: Tensor) -> Tensor:
         if not self.settings.graph:
             return super().lower_blocks(images)
-        tokens = blocks.embed(self.vit, images)
-        for block in self.vit.blocks[:-1]:
-            tokens = blocks.recomputed(self.vit, guided_block, block, tokens, self.graph)
+        tokens, lower = blocks.embed(self.vit, images), list(self.vit.blocks)[:-1]
+        first_guided = -(self.settings.graph_blocks or len(lower))
+        for block in lower[:first_guided]:
+            tokens = blocks.recomputed(self.vit, blocks.run_block, block, tokens)
+        for block in lower[first_guided:]:
+            tokens = blocks.recomputed(
+                self.vit, guided_block, block, tokens, self.graph, self.flex_attention
+            )
         return tokens
+
+    def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> dict[str, Tensor]:
+        prefix = self.vit.num_prefix_tokens
+        graph = {"graph": self.graph[prefix:, prefix:].cpu()} if self.settings.graph else {}
+        return super().explain(images, rows, loader) | graph
 
     def _fuse(self, tokens: Tensor, batch: Batch) -> Tensor:
         prefix = self.vit.num_prefix_tokens

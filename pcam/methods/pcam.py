@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -11,22 +10,23 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
-from pcam.data.batches import Batch, Curriculum, Task
+from pcam.data.batches import Batch, Curriculum, Task, sample
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader, Views
 from pcam.data.views import box_area, within
-from pcam.methods.base import Outlook, both_domains, whole_boxes
+from pcam.methods.base import Outlook, both_domains, look, whole_boxes
 from pcam.methods.cdtrans import CDTrans, CDTransSettings, run_streams
 from pcam.methods.focus.boxes import (
     bounding_boxes,
     crop_and_resize,
+    fade_unattended,
     heaviest_region,
     scaled_maps,
     widen,
 )
 from pcam.methods.focus.locator import Locator
 from pcam.methods.focus.loss import Form, focus_loss
-from pcam.methods.focus.rollout import attention_received, cross_rollout, self_rollout
+from pcam.methods.focus.rollout import patch_attention_received, rollouts
 from pcam.pairing.neighbours import find_neighbours
 from pcam.vit.architecture import vet
 from pcam.vit.blocks import run_vit
@@ -41,6 +41,8 @@ log = logging.getLogger(__name__)
 
 class PCaMSettings(CDTransSettings):
     crop: bool = True
+    weigh_patches: bool = False
+    """The paper's alternative to cropping: patches fade where the rollout is below its mean."""
     locate_by: Literal["rollout", "prototypes"] = "rollout"
     crop_below: float = Field(default=0.45, gt=0, le=1)
     """With prototypes, a domain is cropped only if its median first box is this small."""
@@ -69,6 +71,7 @@ class PCaM(CDTrans):
     def __init__(self, vit: VisionTransformer, settings: PCaMSettings | None = None) -> None:
         super().__init__(vit, settings)
         self.locator: Locator | None = None
+        self._located: tuple[ImageSet, Locator, Tensor] | None = None
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
         """A model has a locator only if `prepare` found that its target needs one."""
@@ -78,9 +81,11 @@ class PCaM(CDTrans):
 
     def forward(self, batch: Batch, progress: float | Tensor) -> dict[str, Tensor]:
         settings = self.settings
+        images = self._weighed(both_domains(batch))
         if not settings.focus_weight:
-            return super().forward(batch, progress)
-        streams = run_streams(self.vit, both_domains(batch), self._layer_map)
+            return self.pair_losses(run_streams(self.vit, images), batch)
+        layer_map = partial(patch_attention_received, prefix=self.vit.num_prefix_tokens)
+        streams = run_streams(self.vit, images, layer_map)
         focus = focus_loss(streams.maps, settings.focus_form)
         return self.pair_losses(streams, batch) | {"focus": settings.focus_weight * focus}
 
@@ -89,29 +94,42 @@ class PCaM(CDTrans):
         return _CANVAS_SCALE if self._predicts_on_crops else 1
 
     def infer(self, images: Tensor) -> Outlook:
-        return self.zoom_in(images) if self._predicts_on_crops else super().infer(images)
+        if self._predicts_on_crops:
+            return self.zoom_in(images)
+        return super().infer(self._weighed(images) if self.settings.focus_at_prediction else images)
+
+    def survey(self, images: ImageSet, loader: Loader) -> Outlook:
+        return (
+            self._focus(images, loader)
+            if self._predicts_on_crops
+            else super().survey(images, loader)
+        )
+
+    def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> dict[str, Tensor]:
+        """What each zoom saw and its map, then the last crop and its rollout."""
+
+        def trace(canvas: Tensor) -> list[Tensor]:
+            boxes, maps = self._zooms(canvas)
+            maps.append(self.rollout_maps(self._crop(canvas, boxes[-1])))
+            return [torch.stack(boxes, dim=1), torch.cat(maps, dim=1)]
+
+        canvas = loader.views(images, scale=_CANVAS_SCALE, rows=rows)
+        boxes, maps = loader.scan(trace, canvas)
+        return {"zoom_boxes": within(canvas.boxes[rows, None], boxes), "zoom_maps": maps}
 
     def zoom_in(self, canvas: Tensor, partners: Tensor | None = None) -> Outlook:
         """Find a box, look again inside it, and classify the last crop.
 
         Without a locator, or `partners` from the other domain, the class token's attention guides.
         """
-        size, boxes = self.vit.patch_embed.img_size[0], whole_boxes(canvas)
-        for _ in range(self.settings.zooms):
-            crops = crop_and_resize(canvas, boxes, size)
-            maps = self.locator(crops) if self.locator else self.rollout_maps(crops, partners)
-            boxes = within(boxes, self._boxes(maps))
-        return Outlook(*run_vit(self.vit, crop_and_resize(canvas, boxes, size)), boxes)
+        return self._classify(canvas, self._zooms(canvas, partners)[0][-1])
 
     def rollout_maps(self, images: Tensor, partners: Tensor | None = None) -> Tensor:
         """(B, 1, side, side) maps from 0 to 1."""
-        kind = "self" if partners is None else self.settings.rollout
-        layers, rollouts = self.settings.rollout_layers, []
-        if kind != "cross":
-            rollouts.append(self_rollout(self.vit, images, layers)[2])
-        if kind != "self" and partners is not None:
-            rollouts.append(cross_rollout(self.vit, torch.cat([partners, images]), layers))
-        return scaled_maps(torch.stack([r / r.sum(dim=1, keepdim=True) for r in rollouts]).sum(0))
+        kind, layers = self.settings.rollout, self.settings.rollout_layers
+        found = rollouts(self.vit, images, None if kind == "self" else partners, layers)
+        found = found[-1:] if kind == "cross" else found
+        return scaled_maps((found / found.sum(dim=2, keepdim=True)).sum(dim=0))
 
     def prepare(self, task: Task, loader: Loader, given: Curriculum) -> Curriculum:
         if not self.settings.crop:
@@ -156,9 +174,29 @@ class PCaM(CDTrans):
         locates = settings.locate_by == "rollout" or self.locator is not None
         return settings.crop and settings.focus_at_prediction and locates
 
-    def _layer_map(self, source_queries: Tensor, target_keys: Tensor) -> Tensor:
-        prefix = self.vit.num_prefix_tokens
-        return attention_received(source_queries[:, :, prefix:], target_keys, prefix)
+    def _zooms(
+        self, canvas: Tensor, partners: Tensor | None = None
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The boxes from the whole image to the last, and the map that gave each next one."""
+        boxes, maps = [whole_boxes(canvas)], []
+        for _ in range(self.settings.zooms):
+            crops = self._crop(canvas, boxes[-1])
+            maps.append(self.locator(crops) if self.locator else self.rollout_maps(crops, partners))
+            boxes.append(within(boxes[-1], self._boxes(maps[-1])))
+        return boxes, maps
+
+    def _crop(self, canvas: Tensor, boxes: Tensor) -> Tensor:
+        return crop_and_resize(canvas, boxes, self.vit.patch_embed.img_size[0])
+
+    def _classify(self, canvas: Tensor, boxes: Tensor) -> Outlook:
+        return Outlook(*run_vit(self.vit, self._crop(canvas, boxes)), boxes)
+
+    def _weighed(self, images: Tensor) -> Tensor:
+        if not self.settings.weigh_patches:
+            return images
+        with torch.no_grad():
+            rollout = rollouts(self.vit, images, None, self.settings.rollout_layers)[0]
+        return fade_unattended(images, rollout)
 
     def _boxes(self, maps: Tensor) -> Tensor:
         settings = self.settings
@@ -172,7 +210,8 @@ class PCaM(CDTrans):
         assert task.target is not None
         if self.settings.rollout == "self":
             return self._focus(task.source, loader), self._focus(task.target, loader)
-        source, target = self._look_within(task, loader, previous)
+        source = self._look(loader, task.source, previous.source_boxes)
+        target = self._look(loader, task.target, previous.target_boxes)
         nearest, size = find_neighbours(source.features, target.features), loader.preprocessing.size
         of_source = Views(task.target, target.boxes, size, nearest.of_source)
         of_target = Views(task.source, source.boxes, size, nearest.of_target)
@@ -182,23 +221,27 @@ class PCaM(CDTrans):
 
     def _focus(self, images: ImageSet, loader: Loader, *partners: Views) -> Outlook:
         canvas = loader.views(images, scale=_CANVAS_SCALE)
-        features, logits, boxes = loader.scan(self.zoom_in, canvas, *partners)
-        return Outlook(features, logits, within(canvas.boxes, boxes))
+        if self.locator is None:
+            return look(loader, self.zoom_in, canvas, *partners)
+        # A locator is frozen, so the boxes of a domain are sought once.
+        if self._located is None or self._located[:2] != (images, self.locator):
+            (boxes,) = loader.scan(lambda batch: self._zooms(batch)[0][-1:], canvas)
+            self._located = images, self.locator, boxes
+        return look(loader, self._classify, canvas, self._located[2])
 
     def _locate_domains(self, task: Task, loader: Loader) -> tuple[Outlook, Outlook] | None:
         """Focus each domain whose objects are small. None if neither's are."""
         assert task.target is not None
-        locator = Locator(vet(task.pretrained or self.vit), self.vit.num_classes).to(loader.device)
+        vit = vet(task.pretrained()) if task.pretrained else self.vit
+        locator = Locator(vit, self.vit.num_classes).to(loader.device)
         labels = task.source_labels
         members = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
-        rows = torch.cat([_sample(each, _SAMPLE_OF_A_CLASS) for each in members])
-        locator.learn_classes(
-            loader, replace(loader.views(task.source), indices=rows), labels[rows]
-        )
+        rows = torch.cat([sample(each, _SAMPLE_OF_A_CLASS) for each in members])
+        locator.learn_classes(loader, loader.views(task.source, rows=rows), labels[rows])
         focused = []
         for name, images in (("source", task.source), ("target", task.target)):
-            rows = _sample(torch.arange(len(images)), _SAMPLE_OF_A_DOMAIN)
-            maps = locator.learn_domain(loader, replace(loader.views(images), indices=rows))
+            rows = sample(torch.arange(len(images)), _SAMPLE_OF_A_DOMAIN)
+            maps = locator.learn_domain(loader, loader.views(images, rows=rows))
             area = box_area(self._boxes(maps)).median().item()
             self.locator = locator if area <= self.settings.crop_below else None
             verdict = "cropped" if self.locator else "left whole"
@@ -211,21 +254,8 @@ class PCaM(CDTrans):
             return None
         return source or self._look(loader, task.source), target or self._look(loader, task.target)
 
-    def _look_within(
-        self, task: Task, loader: Loader, curriculum: Curriculum
-    ) -> tuple[Outlook, Outlook]:
-        assert task.target is not None
-        source = self._look(loader, task.source, curriculum.source_boxes)
-        return source, self._look(loader, task.target, curriculum.target_boxes)
-
     def _look(self, loader: Loader, images: ImageSet, boxes: Tensor | None = None) -> Outlook:
-        views = loader.views(images, boxes)
-        features, logits = loader.scan(partial(run_vit, self.vit), views)
-        return Outlook(features, logits, views.boxes)
-
-
-def _sample(rows: Tensor, count: int) -> Tensor:
-    return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:count]]
+        return look(loader, super().infer, loader.views(images, boxes))
 
 
 METHOD = PCaM

@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pcam.data.batches import Batch
+from pcam.data.image_set import ImageSet
+from pcam.data.loading import Loader
 from pcam.methods.adversarial import (
     Discriminator,
     domain_loss,
@@ -58,6 +60,14 @@ class TVT(Method):
     def infer(self, images: Tensor) -> Outlook:
         top = self.last_block(self.lower_blocks(images))
         return whole_images(top.features, top.logits)
+
+    def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> dict[str, Tensor]:
+        def scores(batch: Tensor) -> list[Tensor]:
+            top = self.last_block(self.lower_blocks(batch))
+            return [transferability(top.patch_logits).mean(dim=1)]
+
+        (found,) = loader.scan(scores, loader.views(images, rows=rows))
+        return {"transferability": found.unflatten(1, self.vit.patch_embed.grid_size)}
 
     def lower_blocks(self, images: Tensor) -> Tensor:
         tokens = blocks.embed(self.vit, images)

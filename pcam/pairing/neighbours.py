@@ -46,15 +46,17 @@ class _Best:
         self.index[first_row + rows] = first_candidate + found
 
 
-def find_neighbours(source: Tensor, target: Tensor, block: int = _BLOCK) -> Neighbours:
+def find_neighbours(
+    source: Tensor, target: Tensor, block: int = _BLOCK, device: torch.device | None = None
+) -> Neighbours:
     """One pass over blocks of the similarity matrix serves both directions.
 
     Of equally near neighbours, the first wins.
     """
-    target = F.normalize(target, dim=1)
-    for_source, for_target = _Best(len(source), source.device), _Best(len(target), source.device)
+    target = F.normalize(target.to(device), dim=1)
+    for_source, for_target = _Best(len(source), target.device), _Best(len(target), target.device)
     for row in range(0, len(source), block):
-        rows = F.normalize(source[row : row + block], dim=1)
+        rows = F.normalize(source[row : row + block].to(target.device), dim=1)
         for column in range(0, len(target), block):
             similarity = rows @ target[column : column + block].T
             for_source.update(similarity, 1, row, column)

@@ -7,6 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from pcam.pairing.faiss_index import build_index, nearest
 from pcam.pairing.labelling import LabelSettings, pseudo_label
 from pcam.pairing.neighbours import Neighbours, find_neighbours, pair_similarity
 from pcam.pairing.propagation import centred
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 class PairingSettings(LabelSettings):
     pairs: Literal["nearest", "every_target"] = "nearest"
     """`every_target` gives each target image the nearest source image of its pseudo-class."""
+    search: Literal["exact", "approximate"] = "exact"
+    """For `nearest`: `approximate` searches part of a FAISS index."""
     similarity_quantile: float = Field(default=0.1, ge=0, lt=1)
     """The similarity threshold, as a quantile of all candidate pairs."""
 
@@ -42,11 +45,12 @@ def make_pairs(
     settings: PairingSettings,
     neighbours: Neighbours | None = None,
     pretrained: Tensor | None = None,
+    device: torch.device | None = None,
 ) -> Pairing:
     """Pair by features. `probabilities` are the classifier's, on the target.
 
     `neighbours` spares the search, where an index has done it already. `pretrained` are the
-    target's features before any training.
+    target's features before any training. An exact search runs on `device`.
     """
     classes = probabilities.shape[1]
     labels = pseudo_label(target, probabilities, settings, pretrained)
@@ -64,7 +68,12 @@ def make_pairs(
         if len(pairs):
             kept = torch.ones(len(pairs), dtype=torch.bool)
             return Pairing(pairs, pair_similarity(source, target, pairs), kept, labels)
-    candidates = (neighbours or find_neighbours(source, target)).pairs()
+    if neighbours is None and settings.search == "approximate":
+        neighbours = Neighbours(
+            of_source=nearest(build_index(target), target, source)[0],
+            of_target=nearest(build_index(source), source, target)[0],
+        )
+    candidates = (neighbours or find_neighbours(source, target, device=device)).pairs()
     similarity = pair_similarity(source, target, candidates)
     agree = source_labels[candidates[:, 0]] == labels[candidates[:, 1]]
     kept = filter_pairs(agree, similarity, settings.similarity_quantile)

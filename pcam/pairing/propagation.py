@@ -6,7 +6,8 @@ from torch.nn import functional as F
 
 _ROUNDS = 3
 _NEIGHBOURS = 10
-_TEMPERATURE = 0.05
+_DIRECTIONS = 48
+_TEMPERATURE = 0.035
 _SPREAD = 0.96
 _HOPS = 100
 _SINKHORN_STEPS = 30
@@ -23,7 +24,7 @@ def propagated_labels(
     """
     if len(features) <= _NEIGHBOURS:  # too few images to have neighbourhoods
         return probabilities.argmax(dim=1)
-    features = main_directions(centred(features), max(32, 2 * probabilities.shape[1]))
+    features = main_directions(centred(features), max(_DIRECTIONS, 2 * probabilities.shape[1]))
     graph = neighbour_graph(features, _NEIGHBOURS)
     for _ in range(_ROUNDS):
         centres = F.normalize(probabilities.T @ features, dim=1)
@@ -46,7 +47,8 @@ def balanced(probabilities: Tensor) -> Tensor:
 def centred(features: Tensor) -> Tensor:
     """Unit rows, less what the whole domain has in common."""
     features = F.normalize(features, dim=1)
-    return F.normalize(features - features.mean(dim=0), dim=1)
+    features -= features.mean(dim=0)  # in place, as a domain's features can take gigabytes
+    return F.normalize(features, dim=1, out=features)
 
 
 def main_directions(features: Tensor, count: int) -> Tensor:

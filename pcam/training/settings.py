@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from pcam.data.views import Augmentation
+from pcam.errors import UserError
 from pcam.settings import Fraction, Settings
 
 
@@ -44,6 +45,14 @@ class TrainingSettings(Settings):
         if (self.steps is None) == (self.epochs is None):
             raise ValueError("give either steps or epochs, and set the other to null.")
         return self
+
+    def batch_share(self, processes: int) -> int:
+        if self.batch_size % processes:
+            raise UserError(
+                f"{processes} processes cannot share a batch_size of {self.batch_size}. "
+                "Make it a multiple of their number."
+            )
+        return self.batch_size // processes
 
     def total_steps(self, images: int) -> int:
         if self.epochs is None:

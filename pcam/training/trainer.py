@@ -42,6 +42,7 @@ class Trainer:
     """Trains `method` in place. All chance comes from `seed` and the step's number.
 
     After `run`, `outlook` is the kept model's survey of the target, and `kept_step` its step.
+    `round_labels` are each round's predictions for the target.
     """
 
     def __init__(
@@ -53,11 +54,7 @@ class Trainer:
         seed: int = 0,
         hooks: Hooks | None = None,
     ) -> None:
-        if settings.batch_size % ranks.count():
-            raise UserError(
-                f"{ranks.count()} processes cannot share a batch_size of {settings.batch_size}. "
-                "Make it a multiple of their number."
-            )
+        self._share = settings.batch_share(ranks.count())
         self.method = method.to(loader.device)
         self._task, self._settings, self._loader, self._seed = task, settings, loader, seed
         self._drawn = task if method.uses_target else replace(task, target=None)
@@ -69,7 +66,8 @@ class Trainer:
         self.step = self.round = self.kept_step = 0
         self.curriculum: Curriculum | None = None
         self.outlook: Outlook | None = None
-        self._labels: Tensor | None = None
+        self.round_labels: list[Tensor] = []
+        self._start: Tensor | None = None
         self._best: dict[str, Any] | None = None
         self._termination = Termination(enabled=self._hooks.checkpoints is not None)
 
@@ -77,7 +75,7 @@ class Trainer:
         self, given: Curriculum | None = None, start: Tensor | None = None, title: str = "training"
     ) -> None:
         """`given` holds pairs made beforehand. Churn is first counted from the labels `start`."""
-        self._labels = start
+        self._start = start
         self._resume()
         network = self._network()
         with self._termination:
@@ -105,7 +103,7 @@ class Trainer:
             "position": (self.step, self.round, self.kept_step),
             "curriculum": self.curriculum and self.curriculum.state_dict(),
             "outlook": self.outlook and tuple(self.outlook),
-            "labels": self._labels,
+            "round_labels": self.round_labels,
             "best": self._best,
         }
 
@@ -116,7 +114,7 @@ class Trainer:
         self.step, self.round, self.kept_step = state["position"]
         self.curriculum = state["curriculum"] and Curriculum(**state["curriculum"])
         self.outlook = state["outlook"] and Outlook(*state["outlook"])
-        self._labels, self._best = state["labels"], state["best"]
+        self.round_labels, self._best = state["round_labels"], state["best"]
 
     def _resume(self) -> None:
         checkpoints = self._hooks.checkpoints
@@ -142,9 +140,9 @@ class Trainer:
     def _train_round(self, network: nn.Module, progress: Progress) -> None:
         settings, end = self._settings, self.total * (self.round + 1) // self._rounds
         assert self.curriculum is not None
-        share, size = settings.batch_size // ranks.count(), self._loader.preprocessing.size
+        size = self._loader.preprocessing.size
         batches = Batches(
-            self._drawn, self.curriculum, share, size, settings.augmentation, self._seed
+            self._drawn, self.curriculum, self._share, size, settings.augmentation, self._seed
         )
         a_step = settings.accumulation * ranks.count()
         numbers = range(self.step * a_step + ranks.rank(), end * a_step, ranks.count())
@@ -195,9 +193,10 @@ class Trainer:
 
     def _consider(self, outlook: Outlook) -> None:
         labels, judge = outlook.logits.argmax(dim=1), self._hooks.judge
-        if self._labels is not None:
-            self.curves.record(self.step, {"prediction_churn": _changed(labels, self._labels)})
-        self._labels = labels
+        before = self.round_labels[-1] if self.round_labels else self._start
+        if before is not None:
+            self.curves.record(self.step, {"prediction_churn": _changed(labels, before)})
+        self.round_labels.append(labels)
         if judge is not None:
             score = judge(outlook)
             self.curves.record(self.step, {"label_free_score": score})
@@ -212,7 +211,7 @@ class Trainer:
         previous, self.curriculum = self.curriculum, curriculum
         if curriculum.pseudo_labels is None:
             return
-        before, values = self._labels if previous is None else previous.pseudo_labels, {}
+        before, values = self._start if previous is None else previous.pseudo_labels, {}
         if (pairs := curriculum.pairs) is not None:
             values = {
                 "pair_count": len(pairs),

@@ -1,16 +1,21 @@
 """`pcam init`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from pcam.errors import UserError
 
 from ..common import layout
 from ..common.params import read_params
-from ..presets import preset_text
-from ..workspace import set_up
+from ..editing import ParamsEditor, parse_yaml
+from ..papers.data_sets import write_lists
+from ..presets import preset_text, study_text
+from ..workspace import refuse_clashes, set_up
 
 
-def run(folder: Path, preset: str | None) -> None:
+def run(
+    folder: Path, preset: str | None, data: Path | None = None, studies: Sequence[str] = ()
+) -> None:
     text, path = preset_text(preset or "digits"), folder / layout.PARAMS
     if path.exists():
         if preset not in (None, read_params(path).get("preset")):
@@ -20,5 +25,11 @@ def run(folder: Path, preset: str | None) -> None:
             )
         text = path.read_text(encoding="utf-8")
         print(f"Keeping your {path}.")
-    set_up(folder, text)
+    editor = ParamsEditor(text, folder)
+    for study in studies:
+        editor.add_variants(parse_yaml(study_text(study)))
+    if data is not None:
+        refuse_clashes(folder)
+        write_lists(editor.values, data, folder)
+    set_up(folder, editor.text)
     print(f"{folder} is a workspace. Edit its params.yaml, then run `dvc repro` there.")

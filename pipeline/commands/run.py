@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import chdir
 from pathlib import Path
 
@@ -16,9 +17,10 @@ from ..common.lifetime import end_with_parent
 from ..common.messages import MISTAKE_FILE
 from ..common.params import all_runs, read_params
 from ..editing import ParamsEditor, differences, parse_yaml
-from ..presets import preset_text
+from ..papers.data_sets import write_lists
+from ..presets import preset_text, study_text
 from ..results import read_results
-from ..watching import data_paths, needed_watches, refuse_broken_links
+from ..watching import check_data_paths, needed_watches
 from ..workspace import refuse_clashes, set_up
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,8 @@ def run(
     preset: str | None,
     methods: str | None,
     assignments: list[str],
+    data: Path | None = None,
+    studies: Sequence[str] = (),
 ) -> None:
     if (source is None) != (target is None):
         raise UserError("Give both --source and --target, or neither.")
@@ -45,9 +49,11 @@ def run(
         editor.hold_out(held_out)
     if methods is not None:
         editor.choose_methods(methods)
+    for study in studies:
+        editor.add_variants(parse_yaml(study_text(study)))
     for assignment in assignments:
         editor.assign(assignment)
-    _check(editor, folder)
+    _check(editor, folder, data)
     if (
         source is not None
         and preset is None
@@ -81,7 +87,7 @@ def _starting_text(path: Path, preset: str | None, new_data: bool) -> str:
     return preset_text(preset)
 
 
-def _check(editor: ParamsEditor, folder: Path) -> None:
+def _check(editor: ParamsEditor, folder: Path, data: Path | None) -> None:
     """Before anything is written, so that a mistake leaves no trace."""
     from pcam.devices import pick_device
 
@@ -89,10 +95,9 @@ def _check(editor: ParamsEditor, folder: Path) -> None:
 
     params, _ = check_params(editor.values)
     pick_device(params.runtime.device)
-    for path in [] if params.embedded else data_paths(editor.values):
-        if not (path if path.is_absolute() else folder / path).exists():
-            raise UserError(f"{path} does not exist. Mend its entry in 'domains' or 'held_out'.")
-        refuse_broken_links(path if path.is_absolute() else folder / path)
+    if data is not None:
+        write_lists(editor.values, data, folder)
+    check_data_paths(editor.values, folder)
     with chdir(folder if folder.is_dir() else "."):
         editor.set("watch", sorted({*params.watch, *needed_watches(editor.values)}))
 

@@ -6,19 +6,28 @@ from typing import NamedTuple
 
 PARAMS = Path("params.yaml")
 STATE = Path(".pcam")
+CLUSTER = STATE / "cluster"
 OUT = Path("out")
 CHECKS = OUT / "checks"
+REFERENCE_PLAN = OUT / "plan" / "reference.json"
+BENCHMARK_PLAN = OUT / "plan" / "benchmark.json"
 READY = OUT / "ready.json"
 NOTES = OUT / "notes.json"
 BACKBONE = OUT / "backbone"
 REPORTS = Path("reports")
 RESULTS = REPORTS / "results.csv"
 BASELINE = "source_only"
+WORKSPACE_VARIABLE = "PCAM_WORKSPACE"
+
+
+def home() -> Path:
+    """The workspace, also for a stage that a cluster runs in a clone of it."""
+    return Path(os.environ.get(WORKSPACE_VARIABLE, "."))
 
 
 def shared_state() -> Path:
     """Checkpoints and locks, which every worker of a cluster must see."""
-    return Path(os.environ.get("PCAM_STATE_DIR", STATE))
+    return home() / os.environ.get("PCAM_STATE_DIR", STATE)
 
 
 def index(domain: str, section: str = "domains") -> Path:
@@ -29,12 +38,24 @@ def plan(method: str) -> Path:
     return OUT / "plan" / method
 
 
+def own_backbone(method: str) -> Path:
+    return OUT / "own_backbones" / method
+
+
+def reference(domain: str) -> Path:
+    return OUT / "reference" / f"{domain}.parquet"
+
+
 def source_model(source: str, seed: int) -> Path:
     return OUT / "pretrained" / source / str(seed)
 
 
 def features(source: str, target: str, seed: int) -> Path:
     return OUT / "features" / source / target / str(seed)
+
+
+def figures(source: str, target: str) -> Path:
+    return OUT / "figures" / source / target
 
 
 def verdict(source: str, target: str) -> Path:

@@ -12,12 +12,14 @@ from pcam.formats import check_version
 
 FORMAT_VERSION = 1
 
+_ROWS_AT_A_TIME = 4096
+
 
 def write_table(path: Path, columns: Mapping[str, Any]) -> None:
     arrays = {name: _to_arrow(values) for name, values in columns.items()}
     table = pa.table(arrays, metadata={"format_version": str(FORMAT_VERSION)})
     path.parent.mkdir(parents=True, exist_ok=True)
-    parquet.write_table(table, path)
+    parquet.write_table(table, path, row_group_size=_ROWS_AT_A_TIME, use_dictionary=False)
 
 
 def read_table(path: Path, *columns: str) -> dict[str, np.ndarray]:
@@ -25,8 +27,23 @@ def read_table(path: Path, *columns: str) -> dict[str, np.ndarray]:
     with parquet.ParquetFile(path) as file:
         version = (file.schema_arrow.metadata or {}).get(b"format_version", b"0")
         check_version(int(version), FORMAT_VERSION, path)
-        table = file.read(list(columns) or None)
-    return {name: _to_numpy(table[name].combine_chunks()) for name in table.column_names}
+        return {name: _read_column(file, name) for name in columns or file.schema_arrow.names}
+
+
+def _read_column(file: parquet.ParquetFile, name: str) -> np.ndarray:
+    kind = file.schema_arrow.field(name).type
+    if not isinstance(kind, pa.FixedSizeListType):
+        return (
+            file.read([name])[name].combine_chunks().to_numpy(zero_copy_only=False, writable=True)
+        )
+    # A part at a time: read at once, a matrix takes several times its size.
+    dtype = pa.array([], kind.value_type).to_numpy(zero_copy_only=False).dtype
+    matrix, filled = np.empty((file.metadata.num_rows, kind.list_size), dtype), 0
+    for group in range(file.num_row_groups):
+        values = file.read_row_group(group, [name])[name].combine_chunks().flatten().to_numpy()
+        matrix.reshape(-1)[filled : filled + len(values)] = values
+        filled += len(values)
+    return matrix
 
 
 def _to_arrow(values: Any) -> pa.Array:
@@ -36,9 +53,3 @@ def _to_arrow(values: Any) -> pa.Array:
     if values.ndim == 2:
         return pa.FixedSizeListArray.from_arrays(values.reshape(-1), values.shape[1])
     return pa.array(values)
-
-
-def _to_numpy(column: pa.Array) -> np.ndarray:
-    if isinstance(column, pa.FixedSizeListArray):
-        return _to_numpy(column.flatten()).reshape(len(column), column.type.list_size)
-    return column.to_numpy(zero_copy_only=False, writable=True)

@@ -25,6 +25,7 @@ class RuntimeSettings(Settings):
     checkpoint_seconds: NonNegativeFloat = 300.0
     gradient_checkpointing: bool = False
     compile: bool = False
+    flex_attention: bool = False
 
     def loader(self, preprocessing: Preprocessing) -> Loader:
         device, workers = pick_device(self.device), self.workers

@@ -30,6 +30,9 @@ pretrain:
   frozen_blocks: 9
   augmentation: {zoom: [1.0, 1.25], flip: true, colour: 0.4, greyscale: 0.2}
 
+reference:
+  views: 3
+
 pairing:
   similarity_quantile: 0.0
 
@@ -58,6 +61,7 @@ method:
   tvt: {start: source}
   fftat:
     start: source
+    graph_blocks: 2 # the frozen blocks could not learn to bear it
     fusion: 0.2
     pseudo_label_weight: 1.0
     pseudo_labels: {labels: propagation, with_pretrained: true}

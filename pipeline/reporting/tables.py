@@ -25,14 +25,14 @@ def write_results(path: Path, results: Sequence[Result]) -> None:
         )
         for result in results
     ]
-    _write_csv(path, COLUMNS, rows)
+    write_csv(path, COLUMNS, rows)
 
 
 def write_details(path: Path, results: Sequence[Result]) -> None:
     """Every final figure: intervals, the held-out split and the label-free scores."""
     names = sorted({name for result in results for name in result.metrics})
     rows = [(*r.run, *(r.metrics.get(name, "") for name in names)) for r in results]
-    _write_csv(path, (*COLUMNS[:4], *names), rows)
+    write_csv(path, (*COLUMNS[:4], *names), rows)
 
 
 def write_metrics(path: Path, results: Sequence[Result]) -> None:
@@ -49,14 +49,14 @@ def write_metrics(path: Path, results: Sequence[Result]) -> None:
 def write_curves(folder: Path, results: Sequence[Result]) -> None:
     for result in results:
         rows = [(step, value) for step, name, value in result.points() if name == "loss/total"]
-        _write_csv(folder / f"{'.'.join(map(str, result.run))}.csv", ("step", "loss"), rows)
+        write_csv(folder / f"{'.'.join(map(str, result.run))}.csv", ("step", "loss"), rows)
 
 
 def _percent(value: float | None) -> str:
     return "" if value is None else f"{value:.2f}"
 
 
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, lineterminator="\n").writerows([header, *rows])

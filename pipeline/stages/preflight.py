@@ -37,11 +37,12 @@ def run(stage: Stage) -> None:
 
 
 def _check_depth(stage: Stage) -> None:
-    blocks = read_json(layout.BACKBONE / "backbone.json")["blocks"]
     trainings = {"pretrain": stage.param("pretrain")}
     for method in stage.param("methods"):
         trainings[method] = read_json(layout.plan(method) / "method.json")["training"] or {}
     for name, training in trainings.items():
+        own = layout.own_backbone(name) / "backbone.json"
+        blocks = read_json(own if own.exists() else layout.BACKBONE / "backbone.json")["blocks"]
         if training.get("frozen_blocks", 0) > blocks:
             raise UserError(
                 f"{name} would freeze {training['frozen_blocks']} blocks, and the backbone has "

@@ -5,9 +5,11 @@ from pcam.formats import read_json
 from ..common import layout
 from ..common.params import all_runs
 from ..common.stage import Stage
-from ..reporting.page import write_page
+from ..reporting.pages import write_pages
+from ..reporting.paper_tables import paper_tables
 from ..reporting.summary import summary
 from ..reporting.tables import write_curves, write_details, write_metrics, write_results
+from ..reporting.typesetting import write_tables
 from ..results import read_results
 
 
@@ -18,7 +20,9 @@ def run(stage: Stage) -> None:
     write_details(layout.REPORTS / "details.csv", results)
     write_metrics(layout.REPORTS / "metrics.json", results)
     write_curves(layout.REPORTS / "curves", results)
-    write_page(layout.REPORTS / "index.html", results, notes)
+    tables = paper_tables(results, read_json(layout.BENCHMARK_PLAN))
+    write_tables(layout.REPORTS / "tables", tables)
+    write_pages(layout.REPORTS, results, tables, notes)
     text = summary(results, notes)
     (layout.REPORTS / "summary.txt").write_text(text + "\n", "utf-8", "backslashreplace")
     print(text)

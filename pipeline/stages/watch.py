@@ -14,4 +14,5 @@ def run(stage: Stage, name: str) -> None:
     else:
         hiding = filter(hides_images, data_paths(stage.params))
         files = [entry.path for path in hiding for entry in iter_images(path)]
-    write_json(layout.CHECKS / f"{name}.json", {"signature": stat_signature(*files)})
+    real = [file.resolve() for file in files]  # the same from a cluster's clone
+    write_json(layout.CHECKS / f"{name}.json", {"signature": stat_signature(*real)})

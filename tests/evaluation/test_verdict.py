@@ -8,7 +8,7 @@ from pcam.data.views import Preprocessing
 from pcam.evaluation.label_free import Candidate, Judge
 from pcam.evaluation.verdict import decide
 from pcam.evaluation.warnings import share_warnings
-from pipeline.computing.reference import reference_features
+from pcam.reference import Reference
 from tests.toy import COLOURS, toy_method, toy_trainer
 
 CLASSES = ["a", "b", "c", "d"]
@@ -57,6 +57,23 @@ def test_following_the_background_is_vetoed():
     assert found.recommended == "source_only"
 
 
+def test_a_small_loss_is_vetoed_only_where_the_clusters_are_not_the_classes():
+    background = np.random.default_rng(0).integers(0, 4, 100)
+    source = features(0)
+    source[:7] = features(2)[25:32] / 2 + features(2)[:7] / 2.2  # between classes a and b
+    leaning = np.where(np.arange(100) % 25 < 10, np.where(TRUTH == 1, 0, TRUTH), TRUTH)
+    vetoed = []
+    for strength in (0, 4):
+        target = features(1) + strength * np.eye(12)[8 + background]
+        judge = Judge(
+            np.r_[source[7:], source[:7]], np.r_[TRUTH[7:], [1] * 7], Candidate(TRUTH, target)
+        )
+        scores = judge.scores(Candidate(leaning, target))
+        assert 0.02 < judge.reverse_validation(judge.baseline) - scores.reverse_validation < 0.1
+        vetoed.append(scores.vetoed)
+    assert vetoed == [False, True]
+
+
 def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
     target, truth = features(1)[:50], TRUTH[:50]
     split = truth + 2 * (target[:, 11] > 0)
@@ -86,9 +103,7 @@ def test_an_uneven_target_that_the_source_model_also_sees_is_no_collapse():
 
 def test_a_run_on_corrupted_pseudo_labels_is_caught(task):
     loader = Loader(Preprocessing(size=16), torch.device("cpu"))
-    source, target = (
-        reference_features(None, loader, loader.views(d)) for d in (task.source, task.target)
-    )
+    source, target = (Reference(d, loader, None)().numpy() for d in (task.source, task.target))
     baseline, candidates = toy_method("source_only"), {}
     trainers = {"source_only": toy_trainer(baseline, task, steps=30, batch_size=9, lr=1e-2)}
     for name, noise in (("corrupted", 1), ("clean", 0)):

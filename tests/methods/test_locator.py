@@ -56,7 +56,7 @@ def test_objects_that_fill_the_frame_are_left_whole(task):
 def test_the_locator_stays_pretrained_and_is_saved_with_the_model(task, tmp_path):
     pretrained = tiny_vit(seed=5)
     method = toy_method("pcam", **LOCATING, crop_below=1)
-    trainer = toy_trainer(method, replace(task, pretrained=pretrained))
+    trainer = toy_trainer(method, replace(task, pretrained=lambda: pretrained))
     trainer.run()
     toy_classifier(method, "pcam").save(tmp_path)
     loaded = pcam.load(tmp_path)

@@ -164,3 +164,28 @@ def test_zooming_closes_in_on_an_object(tmp_path, monkeypatch, settings, centre_
     curriculum = method.prepare(Task(images, torch.tensor([0]), images), loader, Curriculum())
     found = curriculum.source_boxes, curriculum.target_boxes, method.survey(images, loader).boxes
     assert_close(torch.cat(found), torch.tensor([box] * 3))
+
+
+@torch.no_grad()
+def test_weighing_fades_each_patch_by_its_rollout():
+    method, batch = build(crop=False, weigh_patches=True, focus_weight=0), tiny_batch()
+
+    def faded(image):
+        rollout, image = sum(literal.layer_maps(method.vit, image, image, slice(1))), image.clone()
+        for patch, weight in enumerate((rollout / rollout.mean()).clamp(max=1)):
+            top, left = 4 * (patch // 4), 4 * (patch % 4)
+            image[:, top : top + 4, left : left + 4] *= weight
+        return image
+
+    source, target = (torch.stack([*map(faded, each)]) for each in (batch.source, batch.target))
+    expected = CDTrans(method.vit)(batch._replace(source=source, target=target), 0)
+    assert_close(method(batch, 0), expected)
+
+
+def test_an_explanation_ends_in_the_box_of_the_prediction(tmp_path):
+    method, images = build(focus_at_prediction=True).eval(), noise_set(tmp_path, 5)
+    loader = Loader(Preprocessing(size=SIZE, centre_crop=0.8), torch.device("cpu"))
+    found = method.explain(images, torch.tensor([3, 1]), loader)
+    assert found["zoom_maps"].shape == (2, method.settings.zooms + 1, 4, 4)
+    assert_close(found["zoom_boxes"][:, 0], torch.tensor([[0.1, 0.1, 0.9, 0.9]] * 2))
+    assert_close(found["zoom_boxes"][:, -1], method.survey(images, loader).boxes[[3, 1]])

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pcam.methods.focus.loss import focus_loss
-from pcam.methods.focus.rollout import cross_rollout, self_rollout
+from pcam.methods.focus.rollout import rollouts
 from tests.methods import literal
 from tests.tiny import FAMILIES, assert_close, random_images, tiny_vit
 
@@ -14,11 +14,9 @@ from tests.tiny import FAMILIES, assert_close, random_images, tiny_vit
 @torch.no_grad()
 def test_self_rollout(family, layers):
     vit, images = tiny_vit(3, family), random_images(2)
-    features, logits, rollout = self_rollout(vit, images, layers)
+    (rollout,) = rollouts(vit, images, None, layers)
     maps = [literal.layer_maps(vit, image, image, slice(1)) for image in images]
     assert_close(rollout, torch.stack([sum(m[-(layers or 3) :]) for m in maps]))
-    assert_close(logits, vit(images))
-    assert_close(features, vit.forward_head(vit.forward_features(images), pre_logits=True))
 
 
 @pytest.mark.parametrize("layers", [None, 1])
@@ -29,7 +27,9 @@ def test_cross_rollout(family, layers):
     patches = slice(vit.num_prefix_tokens, None)
     maps = [literal.layer_maps(vit, images[i], images[2 + i], patches) for i in range(2)]
     expected = torch.stack([sum(m[-(layers or 3) :]) for m in maps])
-    assert_close(cross_rollout(vit, images, layers), expected)
+    own, crossed = rollouts(vit, images[2:], images[:2], layers)
+    assert_close(crossed, expected)
+    assert_close(own, rollouts(vit, images[2:], None, layers)[0])
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=15)
@@ -37,10 +37,7 @@ def test_cross_rollout(family, layers):
 def test_each_query_of_each_layer_adds_one_to_a_rollout(seed, layers, contrast):
     vit, images = tiny_vit(seed=seed), contrast * random_images(4, seed)
     with torch.no_grad():
-        by_queries = {
-            1: self_rollout(vit, images, layers)[2],
-            16: cross_rollout(vit, images, layers),
-        }
+        by_queries = dict(zip((1, 16), rollouts(vit, images[2:], images[:2], layers), strict=True))
     for queries, rollout in by_queries.items():
         assert rollout.min() >= 0
         assert rollout.sum(dim=1).numpy() == pytest.approx(queries * min(layers, 3), rel=1e-5)

@@ -59,8 +59,29 @@ def test_faiss_agrees_also_from_a_file(tmp_path, monkeypatch):
     path = tmp_path / "é 索引.faiss"
     faiss_index.write_index(faiss_index.build_index(target), path)
     expected = find_neighbours(source, target)
-    assert torch.equal(faiss_index.nearest(faiss_index.read_index(path), source), expected[0])
-    assert torch.equal(faiss_index.nearest(faiss_index.build_index(source), target), expected[1])
+    found, recall = faiss_index.nearest(faiss_index.read_index(path), target, source)
+    assert (found.tolist(), recall) == (expected[0].tolist(), 1)
+    found, _ = faiss_index.nearest(faiss_index.build_index(source), source, target)
+    assert torch.equal(found, expected[1])
+
+
+@pytest.mark.parametrize("spread", [0.5, 50])
+def test_an_index_of_lists_searches_as_many_as_its_features_need(spread, monkeypatch):
+    monkeypatch.setattr(faiss_index, "_CHUNK", 700)
+    random = torch.Generator().manual_seed(0)
+    centres = torch.randn(40, 24, generator=random)
+    source, target = (
+        centres[torch.arange(count) % 40] + spread * torch.randn(count, 24, generator=random)
+        for count in (5000, 1500)
+    )
+    index = faiss_index.build_index(source)
+    found, recall = faiss_index.nearest(index, source, target)
+    unit = torch.nn.functional.normalize
+    true_recall = (found == (unit(target) @ unit(source).T).argmax(dim=1)).float().mean().item()
+    assert true_recall > 0.95
+    assert recall == pytest.approx(true_recall, abs=0.025)
+    assert (index.nprobe < index.nlist / 4) == (spread < 1)
+    assert found.tolist() == index.search(unit(target).numpy(), 1)[1][:, 0].tolist()
 
 
 @pytest.mark.parametrize("block", [1, 2, 8])

@@ -43,11 +43,11 @@ def test_labels_equal_a_dense_calculation():
     probabilities = (F.one_hot(labels) + features[:, 10:13]).softmax(dim=1)
     rows, p = unit(features.double().numpy()), probabilities.numpy()
     left, values, _ = np.linalg.svd(unit(rows - rows.mean(axis=0)), full_matrices=False)
-    rows = unit(left[:, :32] * np.sqrt(values[:32]))
+    rows = unit(left[:, :48] * np.sqrt(values[:48]))
     graph = dense_graph(rows, 10)
     powers = [np.linalg.matrix_power(0.96 * graph, hops) for hops in range(101)]
     for _ in range(3):
-        seeds = np.exp(rows @ unit(p.T @ rows).T / 0.05) * (p.mean(axis=0) + 1e-4) ** 2
+        seeds = np.exp(rows @ unit(p.T @ rows).T / 0.035) * (p.mean(axis=0) + 1e-4) ** 2
         p = (powers[100] + 0.04 * sum(powers[:100])) @ (seeds / seeds.sum(axis=1, keepdims=True))
         p /= p.sum(axis=1, keepdims=True)
     assert propagated_labels(features, probabilities, 2).tolist() == p.argmax(axis=1).tolist()

@@ -1,19 +1,25 @@
 """Caching, label blindness and resuming, in a copy of the checkout whose code the tests edit."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import psutil
 import pytest
 
+import pcam
 from pipeline.editing import ParamsEditor
 from pipeline.workspace import set_up
+from tests.preloaded import preloaded_python
 from tests.toy import write_domain
 from tests.workspaces import (
     SMALL,
+    alive,
+    change,
     copy_sources,
     dvc,
     environment,
@@ -27,14 +33,7 @@ from tests.workspaces import (
 pytestmark = pytest.mark.xdist_group("checkout")
 
 TRAINING = ("pretrain", "extract", "pair", "adapt")
-FFTAT = "adapt@task0-fftat-0"
-
-
-def change(workspace, *assignments):
-    editor = ParamsEditor((workspace / "params.yaml").read_text(), workspace)
-    for assignment in assignments:
-        editor.assign(assignment)
-    (workspace / "params.yaml").write_text(editor.text)
+FFTAT, PCAM = "adapt@task0-fftat-0", "adapt@task0-pcam-0"
 
 
 def training_run(output):
@@ -44,18 +43,13 @@ def training_run(output):
 @contextmanager
 def running(workspace, *arguments):
     command = [sys.executable, "-P", "-m", "dvc", "repro", *arguments]
-    with subprocess.Popen(command, cwd=workspace, env=environment()) as process:
+    with subprocess.Popen(
+        command, cwd=workspace, env=environment(PCAM_PYTHON=sys.executable)
+    ) as process:
         try:
             yield psutil.Process(process.pid)
         finally:
             process.kill()
-
-
-def alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 @pytest.fixture(scope="module")
@@ -67,10 +61,11 @@ def workspace(tmp_path_factory):
     editor.choose_task(folder / "data/a", folder / "data/b")
     editor.choose_methods("pcam,fftat")
     set_up(folder, editor.text)
-    (folder / ".pcam/python").write_text(sys.executable)
     change(folder, *SMALL)
-    dvc(folder, "repro")
-    return folder
+    with preloaded_python(folder.parent) as python:
+        (folder / ".pcam/python").write_text(python)
+        dvc(folder, "repro")
+        yield folder
 
 
 def test_permuted_target_labels_change_no_weight(workspace):
@@ -80,7 +75,7 @@ def test_permuted_target_labels_change_no_weight(workspace):
         (target / old).rename(target / new)
     # Forced, since the cache alone would keep the weights the same.
     output = dvc(workspace, "repro", "--force-downstream", "report")
-    assert {"pretrain@a-0", "adapt@task0-pcam-0", FFTAT} <= training_run(output)
+    assert {"pretrain@a-0", PCAM, FFTAT} <= training_run(output)
     assert weights_in(workspace) == before
     after = read_rows(workspace / "reports/results.csv")
     assert [row["recommended"] for row in after] == [row["recommended"] for row in results]
@@ -130,3 +125,17 @@ def test_a_killed_run_shows_live_curves_and_resumes_to_the_same_weights(workspac
     assert {run.info.status for run in runs} == {"FINISHED"}
     steps = [metric.step for metric in client.get_metric_history(live.info.run_id, "loss/patch")]
     assert sorted(steps) == list(range(1, 151))
+
+
+def test_a_stage_on_two_processes_counts_each_image_once(workspace):
+    change(workspace, "held_out.b=data/a", "runtime={scan_batch_size: 5}", "tracking.live=false")
+    dvc(workspace, "repro", "evaluate")
+    change(workspace, "runtime.processes=2")
+    dvc(workspace, "repro", "--force", "--single-item", PCAM, PCAM_PYTHON=sys.executable)
+    dvc(workspace, "repro", "evaluate")
+    model = pcam.load(workspace / "out/models/a/b/pcam/0")
+    scores = json.loads((workspace / "out/evaluations/a/b/pcam/0/evaluation.json").read_text())
+    for split, domain in (("target", "b"), ("held_out", "a")):
+        paths = list(workspace.glob(f"data/{domain}/*/*"))
+        right = sum(each.label == Path(each.path).parent.name for each in model.predict(paths))
+        assert (scores[split]["images"], scores[split]["accuracy"]) == (18, 100 * right / 18)

@@ -52,7 +52,8 @@ def test_no_stage_that_trains_or_chooses_depends_on_target_labels():
     labels = Path("out/index/domains/${item.task.target}/labels.parquet")
     readers = [n for n, s in STAGES.items() if any(map(labels.is_relative_to, s["deps"]))]
     # preflight reads class names for its warnings, and the stages after it see a constant.
-    assert readers == ["preflight", "evaluate"]
+    # The other two feed the report alone.
+    assert readers == ["preflight", "evaluate", "illustrate"]
 
 
 def test_the_closure_follows_relative_and_nested_imports(tmp_path):

@@ -134,6 +134,31 @@ def test_a_method_edited_since_its_plan_is_not_trained():
         adapt.run(Stage(), "a", "b", "tvt", 0)
 
 
+def test_a_matrix_of_several_parts_comes_back_whole(monkeypatch):
+    monkeypatch.setattr("pipeline.common.tables._ROWS_AT_A_TIME", 4)
+    matrix = np.arange(30, dtype=np.float32).reshape(10, 3)
+    write_table(Path("table.parquet"), {"matrix": matrix, "name": list("abcdefghij")})
+    table = read_table(Path("table.parquet"))
+    np.testing.assert_array_equal(table["matrix"], matrix, strict=True)
+    assert "".join(table["name"]) == "abcdefghij"
+
+
+def test_the_oracle_is_scored_apart_from_the_kept_round():
+    write_domain(Path("b"), 0)
+    indexed("b")
+    truth = [
+        COLOURS.index(name) for name in read_table(layout.index("b") / "labels.parquet")["label"]
+    ]
+    run, kept = layout.Run("a", "b", "pcam", 0), [0] * 18
+    write_json(run.model / "model.json", {"classes": COLOURS})
+    columns = {"probabilities": np.eye(3)[kept], "round_labels": np.array([truth, kept]).T}
+    write_table(run.record / "predictions.parquet", columns)
+    evaluate.run(Stage(), *run)
+    scores = json.loads((run.evaluation / "evaluation.json").read_text())
+    assert scores["target"]["accuracy"] == pytest.approx(100 / 3)
+    assert scores["rounds"]["accuracy"] == pytest.approx([100, 100 / 3])
+
+
 def test_a_table_from_the_future_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("pipeline.common.tables.FORMAT_VERSION", 2)

@@ -64,3 +64,10 @@ def crop_and_resize(images: Tensor, boxes: Tensor, size: int) -> Tensor:
     grid = torch.stack([x[:, None].expand(-1, side, -1), y[:, :, None].expand(-1, -1, side)], -1)
     crops = F.grid_sample(images, grid, align_corners=False)
     return F.avg_pool2d(crops, side // size)
+
+
+def fade_unattended(images: Tensor, rollout: Tensor) -> Tensor:
+    """Scale each patch by its share of the (B, N) rollout over an even share, up to 1."""
+    side = math.isqrt(rollout.shape[1])
+    weights = (rollout / rollout.mean(dim=1, keepdim=True)).clamp(max=1).reshape(-1, 1, side, side)
+    return images * F.interpolate(weights, size=images.shape[-2:])

@@ -3,10 +3,14 @@
 Maps are (B, N), in float32.
 """
 
-from timm.models.vision_transformer import VisionTransformer
+from collections.abc import Iterable
+from typing import cast
+
+import torch
+from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor
 
-from pcam.vit import blocks
+from pcam.vit import blocks, by_image
 
 
 def attention_received(query: Tensor, key: Tensor, prefix: int) -> Tensor:
@@ -15,36 +19,32 @@ def attention_received(query: Tensor, key: Tensor, prefix: int) -> Tensor:
     return weights.sum(dim=2).mean(dim=1)
 
 
-def self_rollout(
-    vit: VisionTransformer, images: Tensor, layers: int | None = None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Features, logits and the class token's rollout over the last `layers`, in one pass."""
-    tokens = blocks.embed(vit, images)
-    rollout: Tensor | int = 0
-    for remaining, block in _counting_down(vit):
-        rows = blocks.readout_rows(vit) if remaining == 1 else None
-        query, key, value, gate = blocks.project(block, tokens, rows)
-        if layers is None or remaining <= layers:
-            rollout = rollout + attention_received(query[:, :, :1], key, vit.num_prefix_tokens)
-        tokens = blocks.complete(block, tokens, blocks.attend(block, query, key, value), gate)
-    assert isinstance(rollout, Tensor)
-    return *blocks.read_out(vit, tokens), rollout
+def patch_attention_received(query: Tensor, key: Tensor, prefix: int) -> Tensor:
+    """The same, from the patches among all the tokens' queries."""
+    if by_image.pays(query):
+        return by_image.PatchAttentionReceived.apply(query, key, prefix)
+    return attention_received(query[:, :, prefix:], key, prefix)
 
 
-def cross_rollout(vit: VisionTransformer, pairs: Tensor, layers: int | None = None) -> Tensor:
-    """The rollout on the second half of `pairs`, from the patch queries of the first half."""
-    count, prefix = len(pairs) // 2, vit.num_prefix_tokens
-    tokens = blocks.embed(vit, pairs)
-    rollout: Tensor | int = 0
-    for remaining, block in _counting_down(vit):
+def rollouts(
+    vit: VisionTransformer, images: Tensor, partners: Tensor | None, layers: int | None = None
+) -> Tensor:
+    """The rollouts on `images` over the last `layers`, from one pass that keeps no layer's map.
+
+    The first is their class token's. With `partners`, a second is from those images' patches.
+    """
+    count, prefix = len(images), vit.num_prefix_tokens
+    tokens = blocks.embed(vit, images if partners is None else torch.cat([images, partners]))
+    totals: Tensor | int = 0
+    count_down = range(len(vit.blocks), 0, -1)
+    for remaining, block in zip(count_down, cast(Iterable[Block], vit.blocks), strict=True):
         query, key, value, gate = blocks.project(block, tokens)
         if layers is None or remaining <= layers:
-            rollout = rollout + attention_received(query[:count, :, prefix:], key[count:], prefix)
+            askers = [query[:count, :, :1], query[count:, :, prefix:]][: 1 + (partners is not None)]
+            totals = totals + torch.stack(
+                [attention_received(q, key[:count], prefix) for q in askers]
+            )
         if remaining > 1:
             tokens = blocks.complete(block, tokens, blocks.attend(block, query, key, value), gate)
-    assert isinstance(rollout, Tensor)
-    return rollout
-
-
-def _counting_down(vit: VisionTransformer) -> zip:
-    return zip(range(len(vit.blocks), 0, -1), vit.blocks, strict=True)
+    assert isinstance(totals, Tensor)
+    return totals

@@ -1,0 +1,124 @@
+"""Pairing against the dense matrix, and the `pair` stage at VisDA's size and a tenth of it.
+
+`python -m benchmarks.pairing`. Features are made up: 12 classes of 100 clusters each.
+"""
+
+import json
+import multiprocessing
+import re
+import tempfile
+import time
+from argparse import ArgumentParser
+from collections.abc import Callable
+from contextlib import chdir
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from pcam.formats import read_json, write_json
+from pcam.pairing.faiss_index import build_index, write_index
+from pcam.pairing.neighbours import Neighbours, find_neighbours
+from pipeline.common import layout
+from pipeline.common.stage import Stage
+from pipeline.common.tables import read_table, write_table
+from pipeline.stages import pair
+
+from .timing import interleaved, ratio
+
+_WIDTH, _CLASSES, _CLUSTERS = 768, 12, 1200
+_VISDA = (152_397, 55_388)
+_FEATURES = layout.features("source", "target", 0)
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "exact": {},
+    "approximate": {"search": "approximate"},
+    "additions": {"labels": "propagation", "with_pretrained": True, "pairs": "every_target"},
+}
+
+
+def clustered(count: int, seed: int) -> tuple[Tensor, Tensor]:
+    """Features and labels. Class, cluster and noise weigh alike, and each domain has a shift."""
+    shared, own = torch.Generator().manual_seed(0), torch.Generator().manual_seed(seed)
+    classes = torch.randn(_CLASSES, _WIDTH, generator=shared).repeat(_CLUSTERS // _CLASSES, 1)
+    centres = classes + torch.randn(_CLUSTERS, _WIDTH, generator=shared)
+    centres += 0.5 * torch.randn(_WIDTH, generator=own)
+    members = torch.randint(_CLUSTERS, (count,), generator=own)
+    return torch.randn(count, _WIDTH, generator=own).add_(centres[members]), members % _CLASSES
+
+
+def against_dense(repeats: int) -> dict[str, Any]:
+    source, target, found = clustered(30_000, 1)[0], clustered(11_000, 2)[0], {}
+
+    def dense() -> None:
+        similarity = F.normalize(source) @ F.normalize(target).T
+        found["dense"] = Neighbours(similarity.argmax(dim=1), similarity.argmax(dim=0)).pairs()
+
+    def ours() -> None:
+        found["ours"] = find_neighbours(source, target).pairs()
+
+    times = interleaved({"dense": dense, "ours": ours}, repeats, warm_up=0)
+    return {"speedup": ratio(times, "dense", "ours"), "same_pairs": torch.equal(*found.values())}
+
+
+def stage_at(share: float, repeats: int) -> dict[str, Any]:
+    runs: dict[str, list[dict[str, float]]] = {name: [] for name in _SETTINGS}
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        _write_workspace(share)
+        for name in ("additions", *("exact", "approximate") * repeats):
+            runs[name].append(_in_a_new_process(_run_stage, name))
+        exact, approximate = map(_pairs, ("exact", "approximate"))
+        recall = read_json(layout.Run("source", "target", "approximate", 0).pairs / "pairing.json")
+    times = {name: [run["seconds"] for run in each] for name, each in runs.items()}
+    return {
+        "seconds": {name: round(median(each), 1) for name, each in times.items()},
+        "peak_gb": {name: max(run["peak_gb"] for run in each) for name, each in runs.items()},
+        "approximate_speedup": ratio(times, "exact", "approximate"),
+        "share_of_exact_pairs": round(len(exact & approximate) / len(exact), 4),
+        "logged_recall": recall["recall"],
+    }
+
+
+def _write_workspace(share: float) -> None:
+    layout.PARAMS.write_text(json.dumps({"format_version": 1, "runtime": {"device": "cpu"}}))
+    for name, settings in _SETTINGS.items():
+        write_json(layout.plan(name) / "pairing.json", {"pairing": settings})
+    for seed, (role, count) in enumerate(zip(("source", "target"), _VISDA, strict=True), start=1):
+        features, labels = clustered(round(share * count), seed)
+        probabilities = (2 * F.one_hot(labels) + features[:, :_CLASSES] / 2).softmax(dim=1)
+        columns = {"features": features, "label": labels, "probabilities": probabilities}
+        write_table(_FEATURES / f"{role}.parquet", columns | {"reference": features})
+
+
+def _run_stage(name: str) -> dict[str, float]:
+    """The indexes are `extract`'s work, and are counted here against the approximate search."""
+    started = time.perf_counter()
+    for role in ("source", "target") if name == "approximate" else ():
+        features = read_table(_FEATURES / f"{role}.parquet", "features")["features"]
+        write_index(build_index(torch.from_numpy(features)), _FEATURES / f"{role}.faiss")
+        del features
+    pair.run(Stage(), "source", "target", name, 0)
+    # getrusage would also count the parent's memory, from before this process was started.
+    (peak,) = re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
+    return {"seconds": time.perf_counter() - started, "peak_gb": round(int(peak) * 1024e-9, 2)}
+
+
+def _in_a_new_process(function: Callable[[str], dict[str, float]], name: str) -> dict[str, float]:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, (name,))
+
+
+def _pairs(name: str) -> set[tuple[int, int]]:
+    table = read_table(layout.Run("source", "target", name, 0).pairs / "pairs.parquet")
+    return set(zip(table["source"].tolist(), table["target"].tolist(), strict=True))
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=3, help="at VisDA's size (default: 3)")
+    repeats = parser.parse_args().repeats
+    print("Against the dense matrix:", json.dumps(against_dense(3)), flush=True)
+    print("A tenth of VisDA:", json.dumps(stage_at(0.1, 1)), flush=True)
+    print("VisDA:", json.dumps(stage_at(1, repeats)))

@@ -1,0 +1,1 @@
+"""Running the DAG on several machines, through Prefect."""

@@ -1,0 +1,58 @@
+"""Processes that outlive `up`, and ending exactly those."""
+
+import subprocess
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+_SECONDS_TO_END = 20
+
+
+def start(command: Sequence[str], log: Path, environment: Mapping[str, str]) -> dict[str, Any]:
+    """Returns its id and birth, which together name it even after the id is used again."""
+    with log.open("ab") as file:
+        process = psutil.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    return {"pid": process.pid, "born": _birth(process), "log": str(log)}
+
+
+def find(started: Mapping[str, Any]) -> psutil.Process | None:
+    with suppress(psutil.Error):
+        process = psutil.Process(started["pid"])
+        if abs(_birth(process) - started["born"]) < 0.1 and process.status() != "zombie":
+            return process
+    return None
+
+
+def end(processes: Iterable[psutil.Process]) -> None:
+    """With their children. Stages get time to write a checkpoint."""
+    family = []
+    for process in processes:
+        with suppress(psutil.Error):
+            family += [process, *process.children(recursive=True)]
+    for signal in (psutil.Process.terminate, psutil.Process.kill):
+        for process in family:
+            with suppress(psutil.Error):
+                signal(process)
+        for _ in range(_SECONDS_TO_END * 5):
+            family = [p for p in psutil.wait_procs(family, timeout=0.2)[1] if not _is_zombie(p)]
+
+
+def _is_zombie(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return process.status() == "zombie"
+    return True
+
+
+def _birth(process: psutil.Process) -> float:
+    """Since the machine started, which setting the clock does not change."""
+    return process.create_time() - psutil.boot_time()

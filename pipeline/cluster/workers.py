@@ -1,0 +1,74 @@
+"""`worker`: this machine's Prefect workers, each of which runs one stage at a time."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+
+import psutil
+
+from pcam.errors import UserError
+
+from ..common.lifetime import end_with_parent
+from . import processes
+from .addresses import WORKER_POOL
+
+PREFECT = [sys.executable, "-P", "-m", "prefect", "--no-prompt"]
+
+log = logging.getLogger(__name__)
+
+
+def worker_command(pool: str, name: str) -> list[str]:
+    name = f"{socket.gethostname()} {name} ({os.getpid()})"
+    return [*PREFECT, "worker", "start", "--pool", pool, "--name", name, "--limit", "1"]
+
+
+def gpu_slots(gpus: Sequence[str], each: int) -> dict[str, dict[str, str]]:
+    """Each worker's name and environment. A stage under torchrun takes `each` GPUs."""
+    if len(gpus) < each:
+        raise UserError(
+            f"A stage takes {each} GPUs (runtime.processes), and this machine shows {len(gpus)}. "
+            "Lower that, or give --cpu N."
+        )
+    groups = [",".join(gpus[at : at + each]) for at in range(0, len(gpus) - each + 1, each)]
+    return {f"GPU {group}".replace("/", "-"): {"CUDA_VISIBLE_DEVICES": group} for group in groups}
+
+
+def cpu_slots(count: int) -> dict[str, dict[str, str]]:
+    threads = os.environ.get("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // count)))
+    variables = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": threads}
+    return {f"CPU {number}": variables for number in range(count)}
+
+
+def visible_gpus() -> list[str]:
+    """By the names that Slurm or the user has given them, if any."""
+    import torch
+
+    count, given = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return given.split(",")[:count] if given else [str(number) for number in range(count)]
+
+
+def serve(slots: dict[str, dict[str, str]]) -> None:
+    """Until it is interrupted or terminated, or its last worker has died."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    workers = {}
+    with tempfile.TemporaryDirectory(prefix="pcam-worker-") as scratch:
+        try:
+            for name, variables in slots.items():
+                workers[name] = psutil.Popen(
+                    worker_command(WORKER_POOL, name),
+                    env={**os.environ, **variables, "TMPDIR": scratch},
+                    preexec_fn=end_with_parent,
+                )
+                log.info("Started the worker for %s.", name)
+            while workers:
+                time.sleep(1)
+                for name in [name for name, each in workers.items() if each.poll() is not None]:
+                    log.warning("The worker for %s ended (%d).", name, workers.pop(name).returncode)
+        finally:
+            processes.end(workers.values())
+    raise SystemExit(1)

@@ -1,0 +1,75 @@
+"""A real cluster on loopback for a workspace, and what its servers hold."""
+
+import json
+import subprocess
+import sys
+from contextlib import contextmanager
+from urllib.request import ProxyHandler, Request, build_opener
+
+import psutil
+
+from pipeline.cluster import processes
+from pipeline.cluster.addresses import read_addresses
+from tests.workspaces import call, environment
+
+PCAM = [sys.executable, "-P", "-m", "pcam_pipeline.cli"]
+
+
+class Cluster:
+    def __init__(self, workspace, **variables):
+        self.workspace = workspace
+        self.variables = {"PREFECT_HOME": str(workspace.parent / "prefect"), **variables}
+        self.started = []
+
+    def command(self, *arguments, status=0):
+        return call(
+            *PCAM, "cluster", *arguments, cwd=self.workspace, status=status, **self.variables
+        )
+
+    def background(self, *arguments):
+        """The process, and the file that takes its output."""
+        log = self.workspace.parent / f"{arguments[0]}{len(self.started)}.log"
+        with log.open("wb") as file:
+            command, variables = [*PCAM, "cluster", *arguments], environment(**self.variables)
+            self.started.append(
+                psutil.Popen(
+                    command,
+                    cwd=self.workspace,
+                    env=variables,
+                    stdout=file,
+                    stderr=subprocess.STDOUT,
+                )
+            )
+        return self.started[-1], log
+
+    @property
+    def addresses(self):
+        return read_addresses(self.workspace)
+
+    def ask(self, path, **body):
+        request = Request(
+            f"{self.addresses['prefect']}/{path}",
+            json.dumps(body).encode(),
+            {"Content-Type": "application/json"},
+        )
+        with build_opener(ProxyHandler({})).open(request, timeout=60) as answer:
+            return json.load(answer)
+
+    def stage_runs(self):
+        runs = self.ask("flow_runs/filter", flows={"name": {"any_": ["pcam-stage"]}})
+        return sorted(runs, key=lambda run: run["created"])
+
+    def log_of(self, run):
+        lines = self.ask("logs/filter", logs={"flow_run_id": {"any_": [run["id"]]}})
+        return "\n".join(line["message"] for line in lines)
+
+
+@contextmanager
+def running_cluster(workspace, **variables):
+    cluster = Cluster(workspace, **variables)
+    try:
+        cluster.command("up", "--prefect-port=0", "--mlflow-port=0", "--dead-after=45")
+        yield cluster
+    finally:
+        processes.end(cluster.started)
+        cluster.command("down")

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from pipeline.common.layout import Run
+from pipeline.papers.benchmarks import BENCHMARKS
+from pipeline.reporting.paper_tables import paper_tables
+from pipeline.reporting.typesetting import latex, markdown, write_tables
+from pipeline.results import Result
+from tests.workspaces import read_rows
+
+TASKS = BENCHMARKS["office-home"].tasks
+FIGURES = np.random.default_rng(0).uniform(50, 90, (2, 12, 3))  # method, task, seed
+
+
+def result(task, method, seed, accuracy, best="pcam", **more):
+    evaluation = {
+        "target": {"accuracy": accuracy},
+        "rounds": {"accuracy": [accuracy + 1, accuracy]},
+    }
+    return Result(Run(*task, method, seed), {}, evaluation | more, {"recommended": best})
+
+
+def office_home(tasks=TASKS):
+    results = [
+        result(task, method, seed, FIGURES[m, t, seed], best=("cdtrans", "pcam")[t % 2])
+        for m, method in enumerate(("cdtrans", "pcam"))
+        for t, task in enumerate(tasks)
+        for seed in range(3)
+    ]
+    return paper_tables(results, {"name": "office-home", "unchanged": ["pcam"]})
+
+
+def test_means_and_deviations_are_over_seeds():
+    headline, oracle = office_home()
+    rows = {row.title: row.cells for row in headline.rows}
+    assert list(rows) == ["cdtrans†", "pcam", "pcam, published", "recommended"]
+    first, means = FIGURES[1, 0], FIGURES[1].mean(axis=0)
+    assert rows["pcam"]["art→clipart"] == pytest.approx((first.mean(), first.std(ddof=1)))
+    assert rows["pcam"]["Mean"] == pytest.approx((means.mean(), means.std(ddof=1)))
+    picked = np.r_[FIGURES[0, ::2], FIGURES[1, 1::2]].mean()
+    assert rows["recommended"]["Mean"].mean == pytest.approx(picked)
+    assert [rows["pcam, published"][c].mean for c in ("product→clipart", "Mean")] == [65.3, 81.3]
+    assert oracle.caption.startswith("Oracle")
+    assert oracle.rows[1].cells["Mean"].mean == pytest.approx(means.mean() + 1)
+
+
+def test_the_published_mean_needs_all_tasks():
+    assert list(office_home(TASKS[:2])[0].rows[2].cells) == ["art→clipart", "art→product"]
+
+
+def test_visda_is_by_class_and_its_mean_is_over_classes(tmp_path):
+    target = {"confusion": [[0, 0, 9], [0, 1, 1], [1, 1, 1], [1, 0, 1]], "mean_class_accuracy": 70}
+    more = {
+        "classes": ["bus", "a_b & $c|"],
+        "target": target,
+        "rounds": {"mean_class_accuracy": [75]},
+    }
+    results = [result(("synthetic", "real"), "pcam", 0, 0, **more)]
+    headline, oracle = paper_tables(results, {"name": "visda", "unchanged": ["pcam"]})
+    assert markdown(headline).splitlines()[2:6] == [
+        r"| Method | bus | a_b & $c\| | Mean |",
+        "| --- | ---: | ---: | ---: |",
+        "| pcam | 90.0 | 50.0 | 70.0 |",
+        "| pcam, published | 90.1 |  | 91.4 |",
+    ]
+    assert r"Method & bus & a\_b \& \$c| & Mean \\" in latex(headline)
+    assert markdown(oracle).splitlines()[-2:] == ["| pcam | 75.0 |", "| pcam, published | 91.4 |"]
+    write_tables(tmp_path, [headline, oracle])
+    assert list(read_rows(tmp_path / "results.csv")[0].values()) == [
+        *("pcam", "ours", "false", "bus", "90.00", "")
+    ]
+
+
+def test_without_labels_there_is_no_table():
+    results = [result(TASKS[0], "pcam", 0, 0, target=None)]
+    assert paper_tables(results, {"name": None, "unchanged": []}) == []

@@ -1,0 +1,78 @@
+"""The GPU path. `pytest tests/test_cuda.py` needs neither DVC, Prefect, MLflow nor FAISS."""
+
+import pytest
+import torch
+
+from pcam.data.loading import Loader
+from pcam.data.views import Preprocessing
+from pcam.methods import NAMES
+from pcam.methods.fftat import FFTAT, FFTATSettings
+from pcam.pairing.neighbours import find_neighbours
+from pcam.training.optimiser import Optimiser
+from pcam.training.settings import TrainingSettings
+from pcam.training.trainer import Hooks, Trainer
+from tests.tiny import SIZE, gradients, randomise, tiny_batch, tiny_vit
+from tests.toy import toy_method
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+CUDA = torch.device("cuda")
+
+
+def cuda_batch():
+    batch = tiny_batch()
+    return batch._make(part.to(CUDA) for part in batch)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_losses_are_the_cpus(name):
+    method = toy_method(name).eval()
+    expected = method(tiny_batch(), 0.5)
+    found = method.to(CUDA)(cuda_batch(), 0.5)
+    torch.testing.assert_close(found, expected, check_device=False, rtol=1e-2, atol=1e-2)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_step_never_waits_for_the_gpu(name):
+    method, batch, progress = toy_method(name).to(CUDA), cuda_batch(), torch.ones((), device=CUDA)
+    optimiser = Optimiser(method, TrainingSettings(steps=2), CUDA)
+    before = method.vit.head.weight.clone()
+    try:
+        for mode in ("default", "error"):  # the first step creates the moments
+            torch.cuda.set_sync_debug_mode(mode)
+            with optimiser.autocast():
+                losses = method(batch, progress)
+            optimiser.backward(sum(losses.values()))
+            optimiser.step(1.0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert not torch.equal(method.vit.head.weight, before)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("name", ["pcam", "fftat"])
+def test_training_in_mixed_precision(name, compiled, task):
+    method = toy_method(name)
+    method.vit.set_grad_checkpointing(True)
+    settings = TrainingSettings(steps=40, batch_size=6, lr=5e-3, rounds=2)
+    loader = Loader(Preprocessing(size=SIZE), CUDA, workers=2)
+    Trainer(method, task, settings, loader, hooks=Hooks(compile=compiled)).run()
+    predicted = method.survey(task.source, loader).logits.argmax(dim=1)
+    assert (predicted == task.source_labels).float().mean() > 0.6
+
+
+def test_flex_attention_has_the_explicit_gradients():
+    found = []
+    for flex in (False, True):
+        settings = FFTATSettings(discriminator_dropout=0)
+        method = randomise(FFTAT(tiny_vit(embed_dim=64), settings)).to(CUDA)
+        method.flex_attention = flex
+        method.graph = torch.linspace(0.5, 1, 17 * 17, device=CUDA).reshape(17, 17)
+        found.append(gradients(sum(method(cuda_batch(), 0.5).values()), method))
+    torch.testing.assert_close(*found, rtol=1e-2, atol=1e-3)
+
+
+def test_neighbours_are_the_cpus():
+    source, target = torch.randn(2, 300, 16, generator=torch.Generator().manual_seed(0))
+    found = find_neighbours(source, target, block=64, device=CUDA)
+    assert torch.equal(found.pairs(), find_neighbours(source, target).pairs())
