@@ -69,7 +69,7 @@ class TextbookFFTAT(FFTAT):
     def _domain(self, images: Tensor, strength: Tensor) -> Top:
         vit, prefix, count = self.vit, self.vit.num_prefix_tokens, len(images)
         tokens = blocks.embed(vit, images)
-        for block in vit.blocks[:-1]:
+        for block in cast(Iterable[Block], vit.blocks[:-1]):
             part = blocks.project(block, tokens)
             attended = _attention(part, self.graph) @ part.value
             tokens = blocks.complete(block, tokens, attended, part.gate)

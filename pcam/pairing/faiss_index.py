@@ -27,7 +27,7 @@ def build_index(features: Tensor) -> Any:
 
     count, width = features.shape
     if count < _LEAST_FOR_LISTS:
-        index = faiss.IndexFlatIP(width)
+        index: Any = faiss.IndexFlatIP(width)
     else:
         lists = round(math.sqrt(count) / 2)
         index = faiss.index_factory(width, f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)

@@ -68,5 +68,5 @@ def _dead_worker_automation(seconds: int) -> AutomationCore:
         }
     )
     message = f"Its worker gave no sign of life for {seconds} seconds."
-    crash = ChangeFlowRunState(state=StateType.CRASHED, message=message)
+    crash = ChangeFlowRunState.model_validate({"state": StateType.CRASHED, "message": message})
     return AutomationCore(name=_AUTOMATION, trigger=trigger, actions=[crash])

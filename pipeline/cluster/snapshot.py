@@ -21,7 +21,12 @@ from ..workspace import CODE, is_checkout
 
 _DEFINITION = ("dvc.yaml", "params.yaml")
 _FILES = (*_DEFINITION, "dvc.lock", ".dvcignore")
-_OWN = (".dvc", ".git", ".venv", "mlflow.db", layout.STATE, layout.OUT, layout.REPORTS)
+_OWN = (
+    *map(Path, (".dvc", ".git", ".venv", "mlflow.db")),
+    layout.STATE,
+    layout.OUT,
+    layout.REPORTS,
+)
 _DIGITS = Path("data/digits")
 
 
@@ -63,7 +68,7 @@ class Snapshot:
     def place(self, folder: Path) -> None:
         """Make `folder` look as the workspace did. DVC's cache keys hold these relative paths."""
         self._copy(self._folder, folder)
-        kept_apart = {*map(Path, (*_OWN, *_FILES)), *self._code}
+        kept_apart = {*_OWN, *map(Path, _FILES), *self._code}
         _link(
             self.workspace, folder, kept_apart | ({_DIGITS} if self.params["embedded"] else set())
         )

@@ -17,7 +17,8 @@ log = logging.getLogger(__name__)
 
 
 def run(action: str, **options: Any) -> None:
-    {"up": _up, "worker": _worker, "submit": _submit, "down": _down}[action](**options)
+    actions: dict[str, Any] = {"up": _up, "worker": _worker, "submit": _submit, "down": _down}
+    actions[action](**options)
 
 
 def _up(prefect_port: int, mlflow_port: int, dead_after: int) -> None:

@@ -53,7 +53,7 @@ def pretrained_vit(stage: Stage, size: int | None = None) -> Callable[[], nn.Mod
 
 def resized(vit: VisionTransformer, size: int | None) -> VisionTransformer:
     if size not in (None, vit.patch_embed.img_size[0]):
-        vit.set_input_size(img_size=(size, size))  # type: ignore[arg-type]
+        vit.set_input_size(img_size=(size, size))
     return vit
 
 
