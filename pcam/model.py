@@ -109,10 +109,12 @@ class Classifier(nn.Module):
 
     @classmethod
     def from_card(cls, card: ModelCard) -> Self:
-        """With random weights."""
+        """With weights that are yet to be loaded."""
         kind = find_method(card.method)
         settings = parse(kind.Settings, card.settings, "settings")
-        return cls(kind(create_vit(card.architecture, len(card.classes)), settings), card)
+        return cls(
+            kind(create_vit(card.architecture, len(card.classes), blank=True), settings), card
+        )
 
     @torch.no_grad()
     def _evaluate(self, pixels: Tensor) -> Outlook:

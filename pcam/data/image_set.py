@@ -13,8 +13,9 @@ from pcam.data.images import decode_image, read_bytes, upright_size
 from pcam.data.views import Augmentation, augmented_view, plain_view, to_pixels
 from pcam.errors import UserError
 
-# Opening a tiny image takes longer than training on it, so those are kept, up to 130 MB.
-_KEPT_IMAGES, _KEPT_PIXELS = 25_000, 32 * 32
+# A small domain stays decoded, as do the first images of one of tiny images: up to 130 MB.
+_KEPT_IMAGES = 25_000
+_KEPT_PIXELS = _KEPT_IMAGES * 32 * 32
 
 
 class ImageSet:
@@ -36,17 +37,21 @@ class ImageSet:
         augmentation: Augmentation | None = None,
         seed: Sequence[int] = (),
     ) -> Tensor:
-        image = self._kept.get(index) or self._decode(index, box, size)
+        image = self._decoded(index, box, size)
         if augmentation is None:
             return to_pixels(plain_view(image, box, size))
         random = np.random.default_rng(seed)
         return to_pixels(augmented_view(image, box, size, augmentation, random))
 
-    def _decode(self, index: int, box: Sequence[float], size: int) -> Image.Image:
+    def _decoded(self, index: int, box: Sequence[float], size: int) -> Image.Image:
+        kept = self._kept.get(index)
+        # A view's pixels must not depend on what is kept, and a larger JPEG would be reduced.
+        if kept is not None and min(kept.size) < 2 * _needed_side(box, size):
+            return kept
         content, name = self._read(index), str(self.paths[index])
         image = decode_for_view(content, name, box, size)
-        tiny = image.width * image.height <= _KEPT_PIXELS and len(self._kept) < _KEPT_IMAGES
-        if tiny and image.size == upright_size(content, name):  # a reduced JPEG fits one view only
+        fits = image.width * image.height * min(len(self), _KEPT_IMAGES) <= _KEPT_PIXELS
+        if fits and len(self._kept) < _KEPT_IMAGES and image.size == upright_size(content, name):
             self._kept[index] = image
         return image
 
@@ -62,6 +67,9 @@ class ImageSet:
 
 
 def decode_for_view(content: bytes, name: str, box: Sequence[float], size: int) -> Image.Image:
-    # Twice the pixels needed, so that decoding a JPEG at reduced size does not show.
-    needed = math.ceil(2 * size / min(box[2] - box[0], box[3] - box[1]))
-    return decode_image(content, name, min_side=needed)
+    return decode_image(content, name, min_side=_needed_side(box, size))
+
+
+def _needed_side(box: Sequence[float], size: int) -> int:
+    """Twice the pixels of the view, so that decoding a JPEG at reduced size does not show."""
+    return math.ceil(2 * size / min(box[2] - box[0], box[3] - box[1]))

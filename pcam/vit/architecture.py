@@ -46,9 +46,16 @@ class Architecture(Settings):
 
 
 def create_vit(
-    architecture: Architecture, num_classes: int | None, *, pretrained: bool = False
+    architecture: Architecture,
+    num_classes: int | None,
+    *,
+    pretrained: bool = False,
+    blank: bool = False,
 ) -> VisionTransformer:
-    """Build and vet a ViT. `num_classes=None` keeps timm's head, so that it loads strictly."""
+    """Build and vet a ViT. `num_classes=None` keeps timm's head, so that it loads strictly.
+
+    `blank` spares the seconds of timm's initialisation, for a model whose weights will be loaded.
+    """
     name = architecture.timm_name
     arguments = architecture.options.for_timm()
     arguments["img_size"] = architecture.image_size
@@ -64,6 +71,7 @@ def create_vit(
             f"The image size {architecture.image_size} is no multiple of the backbone's "
             f"{patch}-pixel patches. Try {fitting}."
         )
+    arguments |= {"weight_init": "skip"} if blank else {}
     vit = vet(
         timm.create_model(name, pretrained=pretrained, num_classes=num_classes, **arguments), name
     )

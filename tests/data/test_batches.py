@@ -1,6 +1,7 @@
 import hashlib
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -121,3 +122,14 @@ def test_a_changed_file_is_named_without_a_traceback(tmp_path, workers):
 def test_a_lost_file_is_named(tmp_path):
     with pytest.raises(UserError, match=r"Cannot read .*gone\.png"):
         ImageSet([tmp_path / "gone.png"]).view(0, WHOLE, 8)
+
+
+def test_a_view_is_the_same_whatever_was_decoded_before(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (128, 128, 3), dtype=np.uint8)
+    Image.fromarray(noise).save(tmp_path / "image.jpg")
+    whole, corner = (0, 0, 1, 1), (0, 0, 0.2, 0.2)
+    fresh, used = (ImageSet([tmp_path / "image.jpg"]) for _ in range(2))
+    detail = used.view(0, corner, 16)
+    assert torch.equal(used.view(0, whole, 16), fresh.view(0, whole, 16))
+    (tmp_path / "image.jpg").unlink()
+    assert torch.equal(used.view(0, corner, 16), detail)

@@ -53,14 +53,15 @@ def test_objects_that_fill_the_frame_are_left_whole(task):
     assert toy_classifier(method, "pcam").predict(task.target.paths[0])[0].box == (0, 0, 24, 20)
 
 
-def test_the_locator_stays_pretrained_and_is_saved_with_the_model(task, tmp_path):
-    pretrained = tiny_vit(seed=5)
+@pytest.mark.parametrize("head", [1, 3])
+def test_the_locator_stays_pretrained_and_is_saved_with_the_model(head, task, tmp_path):
+    pretrained = tiny_vit(head, seed=5)
     method = toy_method("pcam", **LOCATING, crop_below=1)
     trainer = toy_trainer(method, replace(task, pretrained=lambda: pretrained))
     trainer.run()
     toy_classifier(method, "pcam").save(tmp_path)
     loaded = pcam.load(tmp_path)
-    assert_close(loaded.method.locator.vit.state_dict(), pretrained.state_dict())
+    assert_close(loaded.method.locator.vit.blocks.state_dict(), pretrained.blocks.state_dict())
     boxes = [prediction.box for prediction in loaded.predict(task.target.paths)]
     expected = trainer.curriculum.target_boxes * torch.tensor([24, 20, 24, 20])
     assert torch.tensor(boxes) == pytest.approx(expected, abs=0.51)

@@ -17,6 +17,7 @@ from pcam.data.loading import Loader, Views
 from pcam.methods.focus.boxes import scaled_maps
 from pcam.methods.focus.rollout import attention_received
 from pcam.vit import blocks
+from pcam.vit.architecture import add_head
 
 
 class Locator(nn.Module):
@@ -27,8 +28,10 @@ class Locator(nn.Module):
 
     def __init__(self, vit: VisionTransformer, classes: int) -> None:
         super().__init__()
-        self.vit = deepcopy(vit).requires_grad_(False).eval()
-        device = next(vit.parameters()).device
+        self.vit, device = deepcopy(vit), next(vit.parameters()).device
+        if vit.num_classes != classes:  # the head is unused, but a saved model has one this size
+            add_head(self.vit, classes)
+        self.vit.to(device).requires_grad_(False).eval()
         self.register_buffer("prototypes", torch.zeros(classes, vit.embed_dim, device=device))
         self.register_buffer("centre", torch.zeros(vit.embed_dim, device=device))
 
