@@ -28,7 +28,8 @@ def test_every_setting_is_documented():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
-        headings = re.findall(r"(?m)^#+ (.+)", (page.parent / (path or page.name)).read_text())
+        linked = (page.parent / (path or page.name)).read_text(errors="replace")
+        headings = re.findall(r"(?m)^#+ (.+)", linked)
         assert anchor in {"", *(heading.lower().replace(" ", "-") for heading in headings)}
 
 
