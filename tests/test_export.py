@@ -9,7 +9,10 @@ from PIL import Image
 import pcam
 from pcam import export
 from pcam.errors import UserError
+from pcam.methods.focus.locator import Locator
 from tests.toy import COLOURS, toy_classifier, toy_method
+
+FOCUSED = {"focus_at_prediction": True}
 
 
 def onnx_input(paths, size):
@@ -20,12 +23,20 @@ def onnx_input(paths, size):
 
 @pytest.mark.parametrize(
     ("name", "family", "settings"),
-    [("fftat", "distilled", {}), ("pcam", "registers", {"focus_at_prediction": True})],
+    [
+        ("fftat", "distilled", {}),
+        ("pcam", "registers", FOCUSED),
+        ("pcam", "registers", FOCUSED | {"locate_by": "prototypes"}),
+        ("pcam", "registers", FOCUSED | {"crop": False, "weigh_patches": True}),
+    ],
 )
 def test_onnx_predicts_as_the_model_does(name, family, settings, task, tmp_path):
     method = toy_method(name, family, **settings)
     if name == "fftat":
         method.graph = torch.rand(method.graph.shape, generator=torch.Generator().manual_seed(0))
+    if "locate_by" in settings:
+        method.locator = Locator(method.vit, len(COLOURS))
+        method.locator.prototypes.normal_(generator=torch.Generator().manual_seed(0))
     model = toy_classifier(method, name, family)
     export.export_onnx(model, tmp_path / "model.onnx")
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]

@@ -33,7 +33,8 @@ def rollouts(
 
     The first is their class token's. With `partners`, a second is from those images' patches.
     """
-    count, prefix = len(images), vit.num_prefix_tokens
+    count = images.shape[0]  # len() would fix the batch size of an exported model
+    prefix = vit.num_prefix_tokens
     tokens = blocks.embed(vit, images if partners is None else torch.cat([images, partners]))
     totals: Tensor | int = 0
     count_down = range(len(vit.blocks), 0, -1)
