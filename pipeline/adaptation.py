@@ -40,6 +40,7 @@ from .judging import read_judge
 
 _IMAGES_EXPLAINED = 6
 _SOURCE_SAMPLE = 160
+_PAIRS_SHOWN = 4
 
 
 def adapt(stage: Stage, run: layout.Run, plan: Mapping[str, Any]) -> None:
@@ -136,6 +137,8 @@ def _insight(trainer: Trainer, task: Task, loader: Loader) -> dict[str, Tensor]:
         "source_boxes": curriculum.source_boxes,
         "target_boxes": curriculum.target_boxes,
     } | method.explain(task.target, explained, loader)
+    if curriculum.target_boxes is not None and curriculum.pairs is not None:
+        arrays["cropped_pairs"] = sample(curriculum.pairs, _PAIRS_SHOWN)
     return {name: array for name, array in arrays.items() if array is not None}
 
 

@@ -10,6 +10,7 @@ from pcam.evaluation.warnings import share_warnings
 
 _NOTABLE_LOSS_OF_AGREEMENT = 0.05
 _LEAST_IMAGES_A_CLASS = 5
+_CONVINCING_AGREEMENT = 0.5
 
 
 class Verdict(NamedTuple):
@@ -42,6 +43,12 @@ def decide(judge: Judge, candidates: Mapping[str, Candidate], classes: Sequence[
         warnings[best].append(
             f"{before.sum()} target images are too few to tell whether adaptation helped, so the "
             f"source model is recommended. Give {_LEAST_IMAGES_A_CLASS} or more for each class."
+        )
+    elif scores[best].cluster_agreement < _CONVINCING_AGREEMENT:
+        warnings[best].append(
+            "This recommendation is uncertain: no model agrees well with the target's own "
+            "clusters, which may be backgrounds. Label a few target images to check. If objects "
+            "are small, keep pcam among the methods."
         )
     figures = {
         name: {

@@ -40,6 +40,8 @@ def galleries(evidence: Evidence) -> Iterator[Gallery]:
         yield _zooms(evidence)
     if "transferability" in evidence.insight:
         yield _transferability(evidence)
+    if "cropped_pairs" in evidence.insight:
+        yield _cropped_pairs(evidence)
     if (evidence.run.pairs / "pairs.parquet").exists():
         yield from _pairs(evidence)
     rows = np.argsort(evidence.predictions["probabilities"].max(axis=1), kind="stable")[:_DOUBTS]
@@ -83,12 +85,24 @@ def _transferability(evidence: Evidence) -> Gallery:
     return Gallery("Transferability", note, cards)
 
 
+def _cropped_pairs(evidence: Evidence) -> Gallery:
+    insight, domains, cards = evidence.insight, evidence.domains, []
+    for source, target in insight["cropped_pairs"]:
+        views = [
+            _view(evidence, role, row, insight[f"{role}_boxes"][row])
+            for role, row in (("source", source), ("target", target))
+        ]
+        cards.append(Card(views, domains.classes[domains.source["label"][source]]))
+    note = "A source image and its label, then a target image, as the last round trained on them."
+    return Gallery("Pairs after cropping", note, cards)
+
+
 def _pairs(evidence: Evidence) -> Iterator[Gallery]:
     pairs, domains = read_table(evidence.run.pairs / "pairs.parquet"), evidence.domains
     pseudo_labels = read_table(evidence.run.pairs / "pseudo_labels.parquet")["label"]
     note = "A source image and its label, then a target image and its first pseudo-label."
     if "target_boxes" in evidence.insight:
-        note += " These are from before cropping, after which this model paired again."
+        note += " These are from before cropping, and this model did not train on them."
     if pairs["kept"].all():
         note += " No pair was rejected."
     rejected = "Their labels disagree, or they are too unlike."

@@ -74,6 +74,12 @@ def test_a_small_loss_is_vetoed_only_where_the_clusters_are_not_the_classes():
     assert vetoed == [False, True]
 
 
+def test_a_recommendation_that_no_cluster_supports_is_called_uncertain():
+    background = np.random.default_rng(0).integers(0, 4, 100)
+    found = verdict(features(1) + 9 * np.eye(12)[8 + background], true=TRUTH)
+    assert "is uncertain" in found.warnings[found.recommended][-1]
+
+
 def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
     target, truth = features(1)[:50], TRUTH[:50]
     split = truth + 2 * (target[:, 11] > 0)

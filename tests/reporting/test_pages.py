@@ -55,7 +55,7 @@ def test_figures_need_labels_only_for_accuracy(workspace):
     assert unlabelled == {
         *("Training losses", "Round by round", "Predicted class shares", "Foreground rate"),
         *("Features of the source model", "Features after adaptation", "Where it looks"),
-        *("Kept pairs", "Rejected pairs", "The least confident images"),
+        *("Pairs after cropping", "Kept pairs", "Rejected pairs", "The least confident images"),
         *("Transferability", "Transferability graph"),
     }
 
