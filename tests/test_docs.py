@@ -30,7 +30,8 @@ def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
         linked = (page.parent / (path or page.name)).read_text(errors="replace")
         headings = re.findall(r"(?m)^#+ (.+)", linked)
-        assert anchor in {"", *(heading.lower().replace(" ", "-") for heading in headings)}
+        anchors = {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+        assert anchor in {"", *anchors}
 
 
 def test_the_example_of_a_method_runs():
