@@ -29,7 +29,7 @@ def build_index(features: Tensor) -> Any:
     if count < _LEAST_FOR_LISTS:
         index: Any = faiss.IndexFlatIP(width)
     else:
-        lists = round(math.sqrt(count) / 2)
+        lists = round(math.sqrt(count))
         index = faiss.index_factory(width, f"IVF{lists},Flat", faiss.METRIC_INNER_PRODUCT)
         index.train(_unit(features[_shuffled(count)[: _TRAINING_ROWS_A_LIST * lists]]))
     for chunk in features.split(_CHUNK):
