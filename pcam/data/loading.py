@@ -1,5 +1,9 @@
 """Brings batches from disk to the device, and runs a function over a whole domain."""
 
+import multiprocessing
+import os
+import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,6 +67,21 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
+def _obey_only_the_parent(worker: int) -> None:
+    """Slurm sends SIGTERM to a whole job. A worker's death would cost the parent its checkpoint."""
+    parent = multiprocessing.parent_process()
+    if parent is None or not hasattr(signal, "sigwaitinfo"):
+        return
+
+    def wait() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent.pid:
+            pass
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    threading.Thread(target=wait, daemon=True).start()
+
+
 @dataclass(frozen=True)
 class Loader:
     preprocessing: Preprocessing
@@ -79,6 +98,7 @@ class Loader:
             sampler=keys,
             collate_fn=_unchanged,
             num_workers=self.workers,
+            worker_init_fn=_obey_only_the_parent,
             pin_memory=self.device.type == "cuda",
             generator=torch.Generator(),  # or the loader would draw from the global one
         )

@@ -1,5 +1,6 @@
 """A run's state on disk. The one before the latest is kept, in case the latest is torn."""
 
+import io
 import logging
 import os
 import pickle
@@ -10,6 +11,7 @@ from typing import Any
 
 import torch
 
+from pcam.errors import UserError
 from pcam.formats import check_version
 
 FORMAT_VERSION = 1
@@ -56,7 +58,7 @@ class Checkpoints:
                 continue
             try:
                 state = _read(path)
-            except (OSError, RuntimeError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile):
+            except (EOFError, RuntimeError, ValueError, pickle.UnpicklingError, zipfile.BadZipFile):
                 log.warning("The checkpoint %s is torn. Going back to the state before it.", path)
                 path.unlink(missing_ok=True)  # or the next save would put it over the good one
                 continue
@@ -66,7 +68,14 @@ class Checkpoints:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    with zipfile.ZipFile(path) as archive:
+    try:
+        content = io.BytesIO(path.read_bytes())  # zipfile would call a failed read a bad file
+    except OSError as error:
+        raise UserError(
+            f"Cannot read the checkpoint {path} ({error.strerror}). Run again, or delete it."
+        ) from None
+    with zipfile.ZipFile(content) as archive:
         if archive.testzip() is not None:  # torch.load ignores the checksums
             raise zipfile.BadZipFile
-    return torch.load(path, map_location="cpu", weights_only=True)
+    content.seek(0)
+    return torch.load(content, map_location="cpu", weights_only=True)

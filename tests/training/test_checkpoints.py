@@ -1,6 +1,10 @@
+import multiprocessing
 import os
 import resource
 import signal
+import subprocess
+import time
+from dataclasses import replace
 
 import pytest
 import torch
@@ -59,6 +63,38 @@ def test_sigterm_saves_the_step_in_hand(task, tmp_path):
     resumed = judged("fftat", task, Checkpoints(tmp_path))
     resumed.run()
     assert same_weights(resumed.method, whole.method)
+
+
+def test_sigterm_to_the_loading_processes_too_still_saves(task, tmp_path):
+    workers = []
+
+    def on_point(point):
+        if (point.step, point.name) == (1, "lr"):
+            workers.extend(multiprocessing.active_children())
+            for pid in (*(worker.pid for worker in workers), os.getpid()):
+                subprocess.run(["sh", "-c", f"kill {pid}"], check=True)
+            time.sleep(0.3)  # for a death to be noticed
+
+    trainer = judged("fftat", task, Checkpoints(tmp_path), on_point)
+    trainer._loader = replace(trainer._loader, workers=1)
+    with pytest.raises(SystemExit):
+        trainer.run()
+    assert Checkpoints(tmp_path).load()["position"][0] == 1
+    assert workers
+    for worker in workers:
+        worker.terminate()
+        worker.join(30)
+        assert not worker.is_alive()
+
+
+def test_a_checkpoint_that_cannot_be_read_now_is_kept(tmp_path):
+    checkpoints = Checkpoints(tmp_path)
+    checkpoints.save({"step": 1})
+    (tmp_path / "latest.pt").rename(tmp_path / "previous.pt")
+    (tmp_path / "latest.pt").symlink_to(tmp_path)
+    with pytest.raises(UserError, match="Cannot read the checkpoint"):
+        checkpoints.load()
+    assert len(list(tmp_path.iterdir())) == 2
 
 
 @pytest.mark.parametrize(
