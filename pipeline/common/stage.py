@@ -18,6 +18,7 @@ from .params import lookup, read_params
 
 PIPELINE = Path(__file__).absolute().parents[1]
 CODE = PIPELINE.parent
+_TEMPLATES = ("markup/*.jinja", "markup/*.css", "presets/*.template", "presets/*.yaml")
 
 
 class Stage:
@@ -27,7 +28,8 @@ class Stage:
         self._used: dict[str, Any] = {}
         self._inputs: dict[Path, str] = {}
         sources = [*(CODE / "pcam").rglob("*.py"), *PIPELINE.rglob("*.py")]
-        self._code = {path: file_hash(path) for path in sources}
+        self._templates = [path for pattern in _TEMPLATES for path in PIPELINE.glob(pattern)]
+        self._code = {path: file_hash(path) for path in (*sources, *self._templates)}
 
     def param(self, key: str) -> Any:
         self._used[key] = lookup(self.params, key)
@@ -64,6 +66,7 @@ class Stage:
     def _imported(self) -> list[Path]:
         names = [name for name in sys.modules if name.split(".")[0] in ("pcam", "pipeline")]
         files = {Path(sys.modules[name].__file__ or "").absolute() for name in names}
+        files |= {path for path in self._templates if path.with_name("__init__.py") in files}
         return sorted(files & self._code.keys())
 
 
