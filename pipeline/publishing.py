@@ -18,22 +18,32 @@ def publish(params: Mapping[str, Any]) -> str:
     results = read_results(filter(is_finished, all_runs(params)))
     if not results:
         raise UserError("This workspace has no finished result. Run `dvc repro` first.")
+    where = tracking_uri(params) or "mlflow.db"
     try:
         with exclusive():
             tracker = Tracker(params)
             sent = sum(_send(tracker, result, params["seeds"][0]) for result in results)
     except Exception as error:  # MLflow passes on the errors of HTTP, SQL and artifact stores
-        text = f"{tracking_uri(params) or 'mlflow.db'} ({str(error).strip()[:300]})"
         raise UserError(
-            f"Cannot publish to MLflow at {re.sub(r'//[^/@ ]*@', '//', text)}. The results are "
-            "safe in the workspace: run `pcam publish` when MLflow is back."
+            _without_passwords(
+                f"Cannot publish to MLflow at {where} ({str(error).strip()[:300]}). The results "
+                "are safe in the workspace: run `pcam publish` when MLflow is back."
+            )
         ) from None
-    return f"MLflow has {len(results)} runs of this workspace, {sent} of them just sent."
+    return _without_passwords(
+        f"MLflow has {len(results)} runs of this workspace, {sent} of them just sent, at {where}."
+    )
+
+
+def _without_passwords(text: str) -> str:
+    return re.sub(r"//[^/@ ]*@", "//", text)
 
 
 def _send(tracker: Tracker, result: Result, illustrated_seed: int) -> bool:
-    run = result.run
+    run, points = result.run, result.points()
     run_id = tracker.open(run, result.record)
+    while not tracker.claim(run_id, digest(points)):
+        run_id = tracker.open(run, result.record)
     folder = layout.figures(run.source, run.target) / run.method
     figures = [*folder.glob("*.svg"), *folder.glob("figures.html")]
     figures = sorted(figures) if run.seed == illustrated_seed else []
@@ -42,7 +52,7 @@ def _send(tracker: Tracker, result: Result, illustrated_seed: int) -> bool:
     if before == edition:
         return False
     if before is None:
-        tracker.add_points(run_id, result.points())
+        tracker.add_points(run_id, points)
         tracker.add_model(run_id, run.model)
     files = [run.record / "run.json", run.evaluation / "evaluation.json"]
     if result.recommended:

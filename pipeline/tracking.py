@@ -26,7 +26,7 @@ from .common.params import lookup
 from .results import tracking_key
 
 _STORE, _ARTIFACTS = "mlflow.db", "mlartifacts"
-_KEY, _PUBLISHED = "pcam.key", "pcam.published"
+_KEY, _TRAINING, _PUBLISHED = "pcam.key", "pcam.training", "pcam.published"
 _REQUIREMENTS = ["pandas", "pillow", "pydantic", "safetensors", "timm", "torch", "torchvision"]
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
@@ -80,18 +80,31 @@ class Tracker:
         return existing.info.run_id
 
     def add_points(self, run_id: str, points: Points) -> None:
-        if run_id not in self._logged:
-            self._logged[run_id] = {
-                (metric.step, name)
-                for name in self._client.get_run(run_id).data.metrics
-                for metric in self._client.get_metric_history(run_id, name)
-            }
-        logged, now = self._logged[run_id], int(time.time() * 1000)
+        # Taken out meanwhile: after a call that fails, only the server knows what it has.
+        logged = self._logged.pop(run_id, None) or {
+            (metric.step, name)
+            for name in self._client.get_run(run_id).data.metrics
+            for metric in self._client.get_metric_history(run_id, name)
+        }
+        now = int(time.time() * 1000)
         new = [Metric(name, value, now, step) for step, name, value in points]
         new = [metric for metric in new if (metric.step, metric.key) not in logged]
         if new:
             self._client.log_batch(run_id, metrics=new)
-            logged.update((metric.step, metric.key) for metric in new)
+        self._logged[run_id] = logged | {(metric.step, metric.key) for metric in new}
+
+    def claim(self, run_id: str, training: str) -> bool:
+        """False if the run holds another training, and then `open` no longer finds it.
+
+        The same settings train differently on another device or number of processes.
+        """
+        tags = self._client.get_run(run_id).data.tags
+        if _TRAINING not in tags:
+            self._client.set_tag(run_id, _TRAINING, training)
+        elif tags[_TRAINING] != training:
+            self._client.set_tag(run_id, _KEY, f"{tags[_KEY]}-replaced")
+            return False
+        return True
 
     def published(self, run_id: str) -> str | None:
         """The `edition` that `finish` was last given."""

@@ -1,6 +1,7 @@
 """Where a workspace's servers are, and which processes `up` started."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from pcam.errors import UserError
 from pcam.formats import read_json, write_json
 
 from ..common import layout
+from ..common.params import lookup
 
 WORKER_POOL, CONTROL_POOL = "pcam", "pcam-control"
 PIPELINE_DEPLOYMENT, STAGE_DEPLOYMENT = "pcam/pipeline", "pcam-stage/stage"
@@ -22,6 +24,12 @@ def write_addresses(workspace: Path, record: dict[str, Any]) -> None:
     draft = (workspace / RECORD).with_suffix(".draft")
     write_json(draft, record)
     draft.replace(workspace / RECORD)
+
+
+def with_mlflow(workspace: Path, params: Mapping[str, Any]) -> dict[str, str]:
+    """The environment, with the cluster's MLflow server unless the user has named another."""
+    address = None if lookup(params, "tracking.uri") else read_addresses(workspace).get("mlflow")
+    return ({"MLFLOW_TRACKING_URI": address} if address else {}) | dict(os.environ)
 
 
 def join_prefect(workspace: Path) -> str:

@@ -1,6 +1,5 @@
 """A stage's command: what to call it, where it belongs, and running it."""
 
-import os
 import shlex
 import subprocess
 import sys
@@ -13,8 +12,7 @@ from typing import Any, NamedTuple, Self
 from pcam.errors import UserError
 
 from ..common import layout
-from ..common.params import lookup
-from .addresses import read_addresses
+from .addresses import with_mlflow
 
 _LINES_IN_AN_ERROR = 6
 
@@ -70,6 +68,4 @@ def stage_environment(workspace: Path, params: Mapping[str, Any], gpu: bool) -> 
     variables = {"PCAM_PYTHON": sys.executable, layout.WORKSPACE_VARIABLE: str(workspace)}
     if not gpu:
         variables["CUDA_VISIBLE_DEVICES"] = ""
-    address = read_addresses(workspace).get("mlflow")
-    default = {"MLFLOW_TRACKING_URI": address} if address else {}
-    return ({} if lookup(params, "tracking.uri") else default) | dict(os.environ) | variables
+    return with_mlflow(workspace, params) | variables

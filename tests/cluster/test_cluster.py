@@ -5,9 +5,11 @@ PREFECT_SERVER_DATABASE_CONNECTION_URL and MLFLOW_BACKEND_STORE_URI move it to P
 
 import json
 import shutil
+import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -16,7 +18,16 @@ import pytest
 from pipeline.cluster import processes
 from tests.cluster_driver import running_cluster
 from tests.preloaded import preloaded_python
-from tests.workspaces import alive, change, dvc, read_rows, stages_run, toy_workspace, wait_for
+from tests.workspaces import (
+    alive,
+    call,
+    change,
+    dvc,
+    read_rows,
+    stages_run,
+    toy_workspace,
+    wait_for,
+)
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("cluster")]
 
@@ -123,6 +134,11 @@ def test_mlflow_has_each_run_once_without_doubled_points(lab):
         points = client.get_metric_history(run.info.run_id, "loss/patch")
         assert sorted(point.step for point in points) == list(range(1, 121))
         assert "model" in [each.path for each in client.list_artifacts(run.info.run_id)]
+
+
+def test_publish_goes_to_the_clusters_server(lab):
+    output = call(Path(sys.executable).with_name("pcam"), "publish", cwd=lab.workspace)
+    assert f"0 of them just sent, at {lab.cluster.addresses['mlflow']}." in output
 
 
 def test_the_results_table_is_an_artifact(lab):

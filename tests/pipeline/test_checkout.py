@@ -19,6 +19,7 @@ from tests.toy import write_domain
 from tests.workspaces import (
     SMALL,
     alive,
+    call,
     change,
     copy_sources,
     dvc,
@@ -44,7 +45,7 @@ def training_run(output):
 def running(workspace, *arguments):
     command = [sys.executable, "-P", "-m", "dvc", "repro", *arguments]
     with subprocess.Popen(
-        command, cwd=workspace, env=environment(PCAM_PYTHON=sys.executable)
+        command, cwd=workspace, env=environment(PCAM_PYTHON=sys.executable, OMP_NUM_THREADS="1")
     ) as process:
         try:
             yield psutil.Process(process.pid)
@@ -139,3 +140,34 @@ def test_a_stage_on_two_processes_counts_each_image_once(workspace):
         paths = list(workspace.glob(f"data/{domain}/*/*"))
         right = sum(each.label == Path(each.path).parent.name for each in model.predict(paths))
         assert (scores[split]["images"], scores[split]["accuracy"]) == (18, 100 * right / 18)
+
+
+def test_other_weights_from_the_same_settings_get_their_own_mlflow_run(workspace):
+    """The test above trained pcam again, on two processes."""
+    change(workspace, "runtime={}")
+    before = {run.info.run_id for run in mlflow_runs(workspace)[1]}
+    dvc(workspace, "repro")
+    client, runs = mlflow_runs(workspace)
+    (new,) = (run for run in runs if run.info.run_id not in before)
+    (stored,) = Path(client.download_artifacts(new.info.run_id, "model")).rglob("*.safetensors")
+    assert stored.read_bytes() == weights_in(workspace)["pcam"]
+    assert "0 of them just sent" in dvc(workspace, "repro", "--force", "--single-item", "publish")
+
+
+def test_corrupted_pseudo_labels_draw_a_warning_in_the_terminal_the_report_and_mlflow(workspace):
+    corrupted = "pseudo_labels: {label_noise: 1.0}, pseudo_label_weight: 10.0"
+    settings = f"{{base: fftat, {corrupted}, training: {{steps: 30, lr: 0.01, rounds: 1}}}}"
+    change(workspace, "methods=[source_only, noisy]", f"method.noisy={settings}")
+    output = dvc(workspace, "repro")
+    (run,) = (run for run in mlflow_runs(workspace)[1] if run.data.tags["method"] == "noisy")
+    assert run.data.tags["recommended"] == "false"
+    for text in (output, (workspace / "reports/index.html").read_text(), run.data.tags["warnings"]):
+        assert "probably hurt" in text
+
+
+def test_a_template_edited_during_a_stage_fails_it(workspace):
+    program = (
+        "from pipeline.common.stage import Stage; stage = Stage(); import pipeline.markup; "
+        "open('pipeline/markup/style.css', 'a').write(' '); stage.verify()"
+    )
+    assert "style.css changed" in call(sys.executable, "-c", program, cwd=workspace, status=1)
