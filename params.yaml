@@ -52,7 +52,8 @@ method:
   linear_probe: {start: source}
   cdtrans: {}
   pcam:
-    pairing: {labels: propagation, equal_classes: true, pairs: every_target}
+    # Here `with_pretrained` joins the untrained ViT's features, which stay close to the pixels.
+    pairing: {labels: propagation, with_pretrained: true, equal_classes: true, pairs: every_target}
     locate_by: prototypes
     focus_weight: 0.05
   tvt: {start: source, clustering_weight: 0.5}
@@ -61,7 +62,7 @@ method:
     clustering_weight: 0.5
     fusion: 0.2
     pseudo_label_weight: 1.0
-    pseudo_labels: {labels: propagation, equal_classes: true}
+    pseudo_labels: {labels: propagation, with_pretrained: true, equal_classes: true}
 
 runtime:
   device: auto
