@@ -73,7 +73,9 @@ class Tracker:
         else:
             tags = {_KEY: key, "task": f"{run.source} to {run.target}", "method": run.method}
             existing = self._client.create_run(self._experiment, tags=tags, run_name=run.title)
-        values = run._asdict() | dict(_flatten(record["parameters"]))
+        # The source model has no recipe, and MLflow's plots invent a value for a missing one.
+        recipe = {"base": run.method, "resolution": 1.0}
+        values = run._asdict() | recipe | dict(_flatten(record["parameters"]))
         new = [Param(k, str(v)) for k, v in values.items() if k not in existing.data.params]
         if new:
             self._client.log_batch(existing.info.run_id, params=new)
@@ -190,5 +192,7 @@ def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str,
     for key, value in values.items():
         if isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{key}.")
+        elif value and isinstance(value, list | tuple):  # MLflow gives a list's items a line each
+            yield prefix + key, ", ".join(map(str, value))
         else:
             yield prefix + key, value

@@ -29,8 +29,9 @@ def training_charts(evidence: Evidence) -> Iterator[Chart]:
     yield Chart("losses", "Training losses", "Each term, after its weight.", finish(axes))
     if shown := [name for name in _BY_ROUND if name in evidence.curves]:
         axes = new_axes()
-        for name in shown:
-            axes.plot(*evidence.curves[name], "o-", label=_BY_ROUND[name], markersize=4)
+        # Open markers of different shapes, as two curves often coincide at 1.
+        for name, style in zip(shown, ("o-", "^-", "s-", "x:"), strict=False):
+            axes.plot(*evidence.curves[name], style, label=_BY_ROUND[name], fillstyle="none")
         axes.set_xlabel("step")
         note = "Measured without target labels. A score below 0 is a veto."
         yield Chart("rounds", "Round by round", note, finish(axes, columns=2))

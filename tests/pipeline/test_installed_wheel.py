@@ -130,6 +130,10 @@ def test_mlflow_has_each_run_once_with_its_curves(user):
         assert f"{run.data.metrics['accuracy']:.2f}" == row["accuracy"]
     run = next(run for run in runs if run.data.params["method"] == "pcam")
     assert run.data.params["training.steps"] == "6"
+    assert run.data.params["training.augmentation.zoom"].count(", ") == 1
+    assert "[" not in run.data.params["training.augmentation.zoom"]
+    assert sorted(run.data.params["base"] for run in runs) == sorted(NAMES)
+    assert {run.data.params["resolution"] for run in runs} == {"1.0"}
     (record,) = user.workspace.glob("out/runs/*/*/pcam/0")
     curves = read_table(record / "curves.parquet")
     for name in ("loss/focus", "pseudo_label_churn", "pair_count", "foreground_rate/target"):
