@@ -1,6 +1,7 @@
 """A real cluster on loopback for a workspace, and what its servers hold."""
 
 import json
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -27,7 +28,7 @@ class Cluster:
         )
 
     def background(self, *arguments):
-        """The process, and the file that takes its output."""
+        """The process, which ignores SIGINT as after a script's `&`, and its output's file."""
         log = self.workspace.parent / f"{arguments[0]}{len(self.started)}.log"
         with log.open("wb") as file:
             command, variables = [*PCAM, "cluster", *arguments], environment(**self.variables)
@@ -38,6 +39,7 @@ class Cluster:
                     env=variables,
                     stdout=file,
                     stderr=subprocess.STDOUT,
+                    preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN),
                 )
             )
         return self.started[-1], log

@@ -1,5 +1,6 @@
 """Processes that outlive `up`, and ending exactly those."""
 
+import signal
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -21,8 +22,14 @@ def start(command: Sequence[str], log: Path, environment: Mapping[str, str]) -> 
             stdout=file,
             stderr=file,
             start_new_session=True,
+            preexec_fn=heed_interrupts,
         )
     return {"pid": process.pid, "born": _birth(process), "log": str(log)}
+
+
+def heed_interrupts() -> None:
+    """A script's `&` has its children ignore SIGINT, by which a Prefect worker ends itself."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def find(started: Mapping[str, Any]) -> psutil.Process | None:
@@ -39,10 +46,10 @@ def end(processes: Iterable[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.Error):
             family += [process, *process.children(recursive=True)]
-    for signal in (psutil.Process.terminate, psutil.Process.kill):
+    for stop in (psutil.Process.terminate, psutil.Process.kill):
         for process in family:
             with suppress(psutil.Error):
-                signal(process)
+                stop(process)
         for _ in range(_SECONDS_TO_END * 5):
             family = [p for p in psutil.wait_procs(family, timeout=0.2)[1] if not _is_zombie(p)]
 

@@ -52,6 +52,11 @@ def visible_gpus() -> list[str]:
     return given.split(",")[:count] if given else [str(number) for number in range(count)]
 
 
+def _prepare_worker() -> None:
+    processes.heed_interrupts()
+    end_with_parent()
+
+
 def serve(slots: dict[str, dict[str, str]]) -> None:
     """Until it is interrupted or terminated, or its last worker has died."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -62,7 +67,7 @@ def serve(slots: dict[str, dict[str, str]]) -> None:
                 workers[name] = psutil.Popen(
                     worker_command(WORKER_POOL, name),
                     env={**os.environ, **variables, "TMPDIR": scratch},
-                    preexec_fn=end_with_parent,
+                    preexec_fn=_prepare_worker,
                 )
                 log.info("Started the worker for %s.", name)
             while workers:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import sys
 
@@ -15,7 +16,7 @@ from pipeline.cluster.clone import Clone, check_out
 from pipeline.cluster.scheduling import schedule
 from pipeline.cluster.snapshot import Snapshot
 from pipeline.cluster.workers import gpu_slots
-from tests.workspaces import change, dvc, toy_workspace
+from tests.workspaces import alive, change, dvc, toy_workspace, wait_for
 
 
 @pytest.fixture
@@ -95,6 +96,18 @@ def test_down_spares_a_process_that_only_has_the_same_id(workspace):
         write_addresses(workspace, record)
         assert servers.down(workspace) == stopped
         assert psutil.pid_exists(started["pid"]) == (not stopped)
+
+
+def test_what_up_starts_heeds_interrupts_though_up_ignores_them(tmp_path):
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        started = processes.start(["sleep", "100"], tmp_path / "log", os.environ)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    process = processes.find(started)
+    process.send_signal(signal.SIGINT)
+    wait_for(lambda: not alive(process), seconds=30)
+    assert processes.find(started) is None
 
 
 def test_up_does_not_adopt_a_port_that_is_taken(workspace, monkeypatch):
