@@ -105,7 +105,8 @@ def _check(editor: ParamsEditor, folder: Path, data: Path | None) -> None:
 def _reproduce(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         mistake = Path(scratch, "mistake")
-        environment = os.environ | {MISTAKE_FILE: str(mistake), "PCAM_PYTHON": sys.executable}
+        python = os.environ.get("PCAM_PYTHON") or sys.executable
+        environment = os.environ | {MISTAKE_FILE: str(mistake), "PCAM_PYTHON": python}
         command = [sys.executable, "-P", "-m", "dvc", "repro"]
         done = subprocess.run(command, cwd=folder, env=environment, preexec_fn=end_with_parent)
         if mistake.exists():

@@ -14,6 +14,7 @@ import pytest
 import pcam
 from pcam.methods import NAMES
 from pipeline.common.tables import read_table
+from tests.preloaded import preloaded_python
 from tests.toy import write_domain
 from tests.workspaces import (
     SMALL,
@@ -51,7 +52,12 @@ def user(tmp_path_factory):
     arguments = ["run", "my work", "--source", source.name, "--target", target.name]
     arguments += ["--held-out", "later", "--preset", "cpu", "--methods", ",".join(NAMES[1:])]
     arguments += ["--set", *SMALL, "data.max_unreadable=0.1"]
-    output = call(command, *arguments, cwd=home)
+    # Stages start with the installation's own interpreter in test_installed_from_git.py.
+    with preloaded_python(home) as python:
+        announcing = home / "announcing python"
+        announcing.write_text(f'#!/bin/sh\necho "chosen interpreter"\nexec "{python}" "$@"\n')
+        announcing.chmod(0o755)
+        output = call(command, *arguments, cwd=home, PCAM_PYTHON=str(announcing))
     workspace = home / "my work"
     rows = {row["method"]: row for row in read_rows(workspace / "reports/results.csv")}
     return SimpleNamespace(**locals())
@@ -61,6 +67,10 @@ def test_the_wheel_claims_no_common_name(user):
     top = {name.split("/")[0] for name in user.wheel_names if ".dist-info" not in name}
     assert top == {"pcam", "pcam_pipeline"}
     assert (user.workspace / ".pcam/code/pcam").resolve().is_relative_to(user.home / "env")
+
+
+def test_every_stage_runs_with_the_chosen_interpreter(user):
+    assert user.output.count("chosen interpreter") == len(stages_run(user.output)) > len(NAMES)
 
 
 def test_results_hold_each_method_and_one_recommendation(user):
