@@ -1,0 +1,43 @@
+"""Run with a release's own code: stores models, their predictions and a checkpoint in a folder."""
+
+import json
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pcam
+from pcam.methods import NAMES
+from pcam.training.checkpoints import Checkpoints
+from pcam.training.trainer import Hooks
+from tests.toy import toy_classifier, toy_method, toy_task, toy_trainer
+
+CROPPING = {"focus_at_prediction": True, "box_threshold": 0.7}
+LOCATING = CROPPING | {"locate_by": "prototypes", "crop_below": 1}
+MODELS = [*((name, {}) for name in NAMES), ("pcam", CROPPING), ("pcam", LOCATING)]
+
+
+class Crash(Exception):
+    pass
+
+
+def crash_in_the_second_round(point):
+    if point.step == 5:
+        raise Crash
+
+
+def keep(folder):
+    task = toy_task(folder / "toy")
+    for number, (name, settings) in enumerate(MODELS):
+        trainer = toy_trainer(toy_method(name, **settings), task)
+        trainer.run()
+        toy_classifier(trainer.method, name).save(folder / "models" / str(number))
+    hooks = Hooks(Checkpoints(folder / "checkpoints", 0), crash_in_the_second_round)
+    with suppress(Crash):
+        toy_trainer(toy_method("pcam", **LOCATING), task, hooks=hooks).run()
+    cards = [*folder.glob("models/*/model.json"), *folder.glob("work/out/models/**/model.json")]
+    predictions = {str(c.parent): pcam.load(c.parent).predict(task.target.paths) for c in cards}
+    (folder / "predictions.json").write_text(json.dumps(predictions))
+
+
+if __name__ == "__main__":
+    keep(Path(sys.argv[1]))
