@@ -27,7 +27,7 @@ lint: .venv/.tools
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install -c constraints.txt -e .
 	@# So that a plain `mlflow ui` or `prefect` from this environment reports no usage either.
-	$(BIN)/python -m pipeline.usage_reports
+	$(BIN)/python -m pipeline.process.usage_reports
 	touch $@
 
 .venv/.tools: .venv/.product

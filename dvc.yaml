@@ -3,58 +3,57 @@ vars:
   - code: .
 
 stages:
+  # Writes out/code/STAGE.json, the hash of the code that each stage imports.
+  code:
+    cmd: exec sh ${code}/pipeline/stage.sh code
+    deps:
+      - ${code}/pcam
+      - ${code}/pipeline
+    params:
+      - watch
+    outs:
+      - out/code
+      - out/watched/names.json
+
   digits:
     foreach: ${embedded}
     do:
       cmd: exec sh ${code}/pipeline/stage.sh digits
       deps:
-        - ${code}/pcam/formats.py
-        - ${code}/pipeline/common
-        - ${code}/pipeline/stages/digits.py
+        - out/code/digits.json
       outs:
         - data/digits
-
-  validate:
-    cmd: exec sh ${code}/pipeline/stage.sh validate
-    deps:
-      - params.yaml
-      - ${code}/pcam
-      - ${code}/pipeline/common
-      - ${code}/pipeline/computing
-      - ${code}/pipeline/editing.py
-      - ${code}/pipeline/imports.py
-      - ${code}/pipeline/papers
-      - ${code}/pipeline/presets
-      - ${code}/pipeline/schema.py
-      - ${code}/pipeline/stages/validate.py
-      - ${code}/pipeline/watching.py
-    outs:
-      - out/checks/settings.json
-      - out/plan
 
   watch:
     foreach: ${watch}
     do:
       cmd: exec sh ${code}/pipeline/stage.sh watch --name '${item}'
+      meta: {title: "watch ${item}"}
       always_changed: true
       deps:
-        - out/checks/settings.json
+        - out/code/watch.json
       outs:
-        - out/checks/${item}.json
+        - out/watched/${item}.json
+
+  validate:
+    cmd: exec sh ${code}/pipeline/stage.sh validate
+    deps:
+      - out/code/validate.json
+      - out/watched
+      - params.yaml
+    outs:
+      - out/checks
+      - out/plan
 
   index:
     foreach: ${domains}
     do:
       cmd: exec sh ${code}/pipeline/stage.sh index --section domains --name '${key}'
+      meta: {title: "index ${key}"}
       deps:
+        - out/code/index.json
         - ${item}
-        - out/checks
-        - ${code}/pcam/catalog
-        - ${code}/pcam/data/images.py
-        - ${code}/pcam/formats.py
-        - ${code}/pipeline/common
-        - ${code}/pipeline/listing.py
-        - ${code}/pipeline/stages/index.py
+        - out/checks/images.json
       params:
         - domains.${key}
         - data.max_unreadable
@@ -65,15 +64,11 @@ stages:
     foreach: ${held_out}
     do:
       cmd: exec sh ${code}/pipeline/stage.sh index --section held_out --name '${key}'
+      meta: {title: "index_held_out ${key}"}
       deps:
+        - out/code/index.json
         - ${item}
-        - out/checks
-        - ${code}/pcam/catalog
-        - ${code}/pcam/data/images.py
-        - ${code}/pcam/formats.py
-        - ${code}/pipeline/common
-        - ${code}/pipeline/listing.py
-        - ${code}/pipeline/stages/index.py
+        - out/checks/images.json
       params:
         - held_out.${key}
         - data.max_unreadable
@@ -83,12 +78,8 @@ stages:
   backbone:
     cmd: exec sh ${code}/pipeline/stage.sh backbone
     deps:
-      - out/checks
-      - ${code}/pcam/formats.py
-      - ${code}/pcam/settings.py
-      - ${code}/pcam/vit
-      - ${code}/pipeline/common
-      - ${code}/pipeline/stages/backbone.py
+      - out/code/backbone.json
+      - out/checks/weights.json
     params:
       - backbone
       - preprocessing
@@ -99,29 +90,22 @@ stages:
     foreach: ${methods}
     do:
       cmd: exec sh ${code}/pipeline/stage.sh backbone --method '${item}'
+      meta: {title: "own_backbone ${item}"}
       deps:
-        - out/checks
+        - out/code/backbone.json
+        - out/checks/weights.json
         - out/plan/${item}/backbone.json
-        - ${code}/pcam/formats.py
-        - ${code}/pcam/settings.py
-        - ${code}/pcam/vit
-        - ${code}/pipeline/common
-        - ${code}/pipeline/stages/backbone.py
       outs:
         - out/own_backbones/${item}
 
   preflight:
     cmd: exec sh ${code}/pipeline/stage.sh preflight
     deps:
+      - out/code/preflight.json
       - out/backbone/backbone.json
       - out/index
       - out/own_backbones
       - out/plan
-      - ${code}/pcam/catalog
-      - ${code}/pcam/data/images.py
-      - ${code}/pcam/formats.py
-      - ${code}/pipeline/common
-      - ${code}/pipeline/stages/preflight.py
     params:
       - data.class_mapping
       - held_out
@@ -137,22 +121,13 @@ stages:
     foreach: ${domains}
     do:
       cmd: exec sh ${code}/pipeline/stage.sh reference --name '${key}'
-      meta: {gpu: true}
+      meta: {title: "reference ${key}", gpu: true}
       deps:
+        - out/code/reference.json
         - out/ready.json
         - out/backbone
         - out/index/domains/${key}/images.parquet
         - out/plan/reference.json
-        - ${code}/pcam/data
-        - ${code}/pcam/devices.py
-        - ${code}/pcam/formats.py
-        - ${code}/pcam/ranks.py
-        - ${code}/pcam/reference.py
-        - ${code}/pcam/settings.py
-        - ${code}/pcam/vit
-        - ${code}/pipeline/common
-        - ${code}/pipeline/computing
-        - ${code}/pipeline/stages/reference.py
       outs:
         - out/reference/${key}.parquet
 
@@ -162,26 +137,13 @@ stages:
       seed: ${seeds}
     cmd: >-
       exec sh ${code}/pipeline/stage.sh pretrain --source '${item.source}' --seed '${item.seed}'
-    meta: {gpu: true}
+    meta: {title: "pretrain ${item.source}, seed ${item.seed}", gpu: true}
     deps:
+      - out/code/pretrain.json
       - out/ready.json
       - out/backbone
       - out/index/domains/${item.source}/images.parquet
       - out/index/domains/${item.source}/labels.parquet
-      - ${code}/pcam/data
-      - ${code}/pcam/devices.py
-      - ${code}/pcam/formats.py
-      - ${code}/pcam/methods/base.py
-      - ${code}/pcam/methods/source_only.py
-      - ${code}/pcam/model.py
-      - ${code}/pcam/ranks.py
-      - ${code}/pcam/reference.py
-      - ${code}/pcam/settings.py
-      - ${code}/pcam/training
-      - ${code}/pcam/vit
-      - ${code}/pipeline/common
-      - ${code}/pipeline/computing
-      - ${code}/pipeline/stages/pretrain.py
     params:
       - pretrain
     outs:
@@ -192,29 +154,17 @@ stages:
       task: ${tasks}
       seed: ${seeds}
     cmd: exec sh ${code}/pipeline/stage.sh extract ${item.task} --seed '${item.seed}'
-    meta: {gpu: true}
+    meta:
+      title: extract ${item.task.source} to ${item.task.target}, seed ${item.seed}
+      gpu: true
     deps:
+      - out/code/extract.json
       - out/index/domains/${item.task.source}/images.parquet
       - out/index/domains/${item.task.source}/labels.parquet
       - out/index/domains/${item.task.target}/images.parquet
       - out/pretrained/${item.task.source}/${item.seed}
       - out/reference/${item.task.source}.parquet
       - out/reference/${item.task.target}.parquet
-      - ${code}/pcam/data
-      - ${code}/pcam/devices.py
-      - ${code}/pcam/formats.py
-      - ${code}/pcam/methods/base.py
-      - ${code}/pcam/methods/source_only.py
-      - ${code}/pcam/model.py
-      - ${code}/pcam/pairing/faiss_index.py
-      - ${code}/pcam/pairing/neighbours.py
-      - ${code}/pcam/ranks.py
-      - ${code}/pcam/reference.py
-      - ${code}/pcam/settings.py
-      - ${code}/pcam/vit
-      - ${code}/pipeline/common
-      - ${code}/pipeline/computing
-      - ${code}/pipeline/stages/extract.py
     outs:
       - out/features/${item.task.source}/${item.task.target}/${item.seed}
 
@@ -226,15 +176,12 @@ stages:
     cmd: >-
       exec sh ${code}/pipeline/stage.sh pair ${item.task} --method '${item.method}'
       --seed '${item.seed}'
+    meta:
+      title: pair ${item.method}, ${item.task.source} to ${item.task.target}, seed ${item.seed}
     deps:
+      - out/code/pair.json
       - out/features/${item.task.source}/${item.task.target}/${item.seed}
       - out/plan/${item.method}/pairing.json
-      - ${code}/pcam/devices.py
-      - ${code}/pcam/formats.py
-      - ${code}/pcam/pairing
-      - ${code}/pcam/settings.py
-      - ${code}/pipeline/common
-      - ${code}/pipeline/stages/pair.py
     outs:
       - out/pairs/${item.task.source}/${item.task.target}/${item.method}/${item.seed}
 
@@ -246,8 +193,12 @@ stages:
     cmd: >-
       exec sh ${code}/pipeline/stage.sh adapt ${item.task} --method '${item.method}'
       --seed '${item.seed}'
-    meta: {gpu: true}
+    meta:
+      title: adapt ${item.method}, ${item.task.source} to ${item.task.target}, seed ${item.seed}
+      gpu: unless_baseline
+      method: ${item.method}
     deps:
+      - out/code/adapt.json
       - out/backbone
       - out/features/${item.task.source}/${item.task.target}/${item.seed}
       - out/index/domains/${item.task.source}/images.parquet
@@ -258,24 +209,6 @@ stages:
       - out/plan/${item.method}/method.json # holds the hashes of the method's own code
       - out/plan/reference.json
       - out/pretrained/${item.task.source}/${item.seed}
-      - ${code}/pcam/data
-      - ${code}/pcam/devices.py
-      - ${code}/pcam/evaluation/label_free.py
-      - ${code}/pcam/formats.py
-      - ${code}/pcam/methods/base.py
-      - ${code}/pcam/model.py
-      - ${code}/pcam/ranks.py
-      - ${code}/pcam/reference.py
-      - ${code}/pcam/settings.py
-      - ${code}/pcam/training
-      - ${code}/pcam/vit
-      - ${code}/pipeline/adaptation.py
-      - ${code}/pipeline/common
-      - ${code}/pipeline/computing
-      - ${code}/pipeline/judging.py
-      - ${code}/pipeline/stages/adapt.py
-    params:
-      - method.${item.method}
     outs:
       - out/models/${item.task.source}/${item.task.target}/${item.method}/${item.seed}
       - out/runs/${item.task.source}/${item.task.target}/${item.method}/${item.seed}
@@ -284,15 +217,13 @@ stages:
     matrix:
       task: ${tasks}
     cmd: exec sh ${code}/pipeline/stage.sh recommend ${item.task}
+    meta:
+      title: recommend ${item.task.source} to ${item.task.target}
     deps:
+      - out/code/recommend.json
       - out/features/${item.task.source}/${item.task.target}
       - out/models/${item.task.source}/${item.task.target}/source_only
       - out/runs/${item.task.source}/${item.task.target}
-      - ${code}/pcam/evaluation
-      - ${code}/pcam/formats.py
-      - ${code}/pipeline/common
-      - ${code}/pipeline/judging.py
-      - ${code}/pipeline/stages/recommend.py
     params:
       - methods
       - seeds
@@ -307,25 +238,16 @@ stages:
     cmd: >-
       exec sh ${code}/pipeline/stage.sh evaluate ${item.task} --method '${item.method}'
       --seed '${item.seed}'
-    meta: {gpu: true} # only where the target has a held-out part
+    meta:
+      title: evaluate ${item.method}, ${item.task.source} to ${item.task.target}, seed ${item.seed}
+      gpu: if_held_out
+      target: ${item.task.target}
     deps:
+      - out/code/evaluate.json
       - out/index
+      - out/plan/${item.method}/method.json
       - out/models/${item.task.source}/${item.task.target}/${item.method}/${item.seed}
       - out/runs/${item.task.source}/${item.task.target}/${item.method}/${item.seed}
-      - ${code}/pcam/catalog
-      - ${code}/pcam/data
-      - ${code}/pcam/devices.py
-      - ${code}/pcam/evaluation/metrics.py
-      - ${code}/pcam/formats.py
-      - ${code}/pcam/methods/base.py
-      - ${code}/pcam/model.py
-      - ${code}/pcam/ranks.py
-      - ${code}/pcam/settings.py
-      - ${code}/pcam/vit
-      - ${code}/pipeline/common
-      - ${code}/pipeline/computing/runtime.py
-      - ${code}/pipeline/stages/evaluate.py
-      - ${code}/pipeline/target_labels.py
     params:
       - data.class_mapping
       - held_out
@@ -336,21 +258,16 @@ stages:
     matrix:
       task: ${tasks}
     cmd: exec sh ${code}/pipeline/stage.sh illustrate ${item.task}
+    meta:
+      title: illustrate ${item.task.source} to ${item.task.target}
     deps:
+      - out/code/illustrate.json
       - out/evaluations/${item.task.source}/${item.task.target}
       - out/features/${item.task.source}/${item.task.target}
       - out/index/domains/${item.task.source}
       - out/index/domains/${item.task.target}
       - out/pairs/${item.task.source}/${item.task.target}
       - out/runs/${item.task.source}/${item.task.target}
-      - ${code}/pcam/catalog
-      - ${code}/pcam/data/images.py
-      - ${code}/pcam/formats.py
-      - ${code}/pipeline/common
-      - ${code}/pipeline/figures
-      - ${code}/pipeline/markup
-      - ${code}/pipeline/stages/illustrate.py
-      - ${code}/pipeline/target_labels.py
     params:
       - data.class_mapping
       - methods
@@ -361,6 +278,7 @@ stages:
   report:
     cmd: exec sh ${code}/pipeline/stage.sh report
     deps:
+      - out/code/report.json
       - out/evaluations
       - out/figures
       - out/models
@@ -368,13 +286,6 @@ stages:
       - out/plan/benchmark.json
       - out/runs
       - out/verdicts
-      - ${code}/pcam/formats.py
-      - ${code}/pipeline/common
-      - ${code}/pipeline/markup
-      - ${code}/pipeline/papers
-      - ${code}/pipeline/reporting
-      - ${code}/pipeline/results.py
-      - ${code}/pipeline/stages/report.py
     params:
       - methods
       - seeds
@@ -392,16 +303,11 @@ stages:
   publish:
     cmd: exec sh ${code}/pipeline/stage.sh publish
     deps:
+      - out/code/publish.json
       - out/figures
       - out/runs
       - reports/details.csv
       - reports/results.csv
-      - ${code}/pcam/formats.py
-      - ${code}/pipeline/common
-      - ${code}/pipeline/publishing.py
-      - ${code}/pipeline/results.py
-      - ${code}/pipeline/stages/publish.py
-      - ${code}/pipeline/tracking.py
     params:
       - tracking
 

@@ -14,14 +14,16 @@ from statistics import mean
 
 import numpy as np
 
+from pcam.config.presets import preset_text
+from pcam.config.yaml_text import parse_yaml
 from pcam.methods import NAMES
-from pipeline.common import layout
-from pipeline.common.params import all_runs, read_params
-from pipeline.common.tables import read_table
-from pipeline.editing import ParamsEditor, parse_yaml
-from pipeline.presets import preset_text, study_text
-from pipeline.results import Result, is_finished, read_results
-from pipeline.workspace import set_up
+from pipeline.config.editing import ParamsEditor
+from pipeline.config.studies import study_text
+from pipeline.config.workspace import set_up
+from pipeline.store import layout
+from pipeline.store.params import all_runs, read_params
+from pipeline.store.results import Result, is_finished, read_results
+from pipeline.store.tables import read_table
 
 TASKS = {
     "main": [

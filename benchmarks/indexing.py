@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pipeline.common import layout
-from pipeline.common.stage import Stage
 from pipeline.stages import index
+from pipeline.store import layout
+from pipeline.store.stage import Stage
 
 
 def seconds_to_index(count: int) -> float:

@@ -22,10 +22,10 @@ from torch.nn import functional as F
 from pcam.formats import read_json, write_json
 from pcam.pairing.faiss_index import build_index, write_index
 from pcam.pairing.neighbours import Neighbours, find_neighbours
-from pipeline.common import layout
-from pipeline.common.stage import Stage
-from pipeline.common.tables import read_table, write_table
 from pipeline.stages import pair
+from pipeline.store import layout
+from pipeline.store.stage import Stage
+from pipeline.store.tables import read_table, write_table
 
 from .timing import interleaved, ratio
 

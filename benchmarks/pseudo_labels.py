@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from pcam.pairing.pairs import PairingSettings, make_pairs
-from pipeline.common import layout
-from pipeline.common.params import read_params
-from pipeline.common.tables import read_table
+from pipeline.store import layout
+from pipeline.store.params import read_params
+from pipeline.store.tables import read_table
 
 _PROPAGATION = PairingSettings(labels="propagation", prior_weight=0, similarity_quantile=0)
 _JOINED = _PROPAGATION.model_copy(update={"with_pretrained": True})

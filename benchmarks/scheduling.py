@@ -15,12 +15,12 @@ from itertools import permutations
 from pathlib import Path
 from statistics import median
 
+from pcam.config.presets import preset_text
 from pipeline.cluster import processes
 from pipeline.cluster.clone import Clone, check_out
 from pipeline.cluster.snapshot import Snapshot
-from pipeline.editing import ParamsEditor
-from pipeline.presets import preset_text
-from pipeline.workspace import set_up
+from pipeline.config.editing import ParamsEditor
+from pipeline.config.workspace import set_up
 
 _PCAM = [sys.executable, "-P", "-m", "pcam_pipeline.cli", "cluster"]
 _IDLE_STAGES = 6
@@ -39,8 +39,9 @@ def status_of_a_matrix(folder: Path) -> dict[str, float]:
     set_up(folder, editor.text)
     with Snapshot.take(folder) as snapshot, Clone.open(snapshot, folder / ".pcam/c", None) as clone:
         order = list(TopologicalSorter(clone.dag([])).static_order())
+        read = {path for name in order for path in clone.paths(name)[0]}
         for name in order:
-            _make_empty_outputs(clone, name)
+            _make_empty_outputs(clone, name, read)
             clone.commit(name)
         check_out(folder, {name: clone.entry(name) for name in order})
     seconds = [
@@ -49,12 +50,9 @@ def status_of_a_matrix(folder: Path) -> dict[str, float]:
     return {"stages": len(order), "first": seconds[0], "again": seconds[1]}
 
 
-def _make_empty_outputs(clone: Clone, name: str) -> None:
-    stages = clone._stages.values()
-    for output in (Path(each.fs_path) for each in clone._stages[name].outs):
-        inside = (
-            Path(d.fs_path) for s in stages for d in s.deps if d.fs_path.startswith(f"{output}/")
-        )
+def _make_empty_outputs(clone: Clone, name: str, read: set[Path]) -> None:
+    for output in clone.paths(name)[1]:
+        inside = (path for path in read if output in path.parents)
         for path in [output] if output.suffix else [output / "file", *inside]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.touch()

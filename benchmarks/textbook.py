@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pcam.data.batches import Batch
-from pcam.methods.adversarial import reversal_strength, reverse_gradient, transferability
 from pcam.methods.cdtrans import CDTrans, Streams
 from pcam.methods.fftat import FFTAT, transferability_graph
-from pcam.methods.focus.loss import focus_loss
+from pcam.methods.parts.adversarial import reversal_strength, reverse_gradient, transferability
+from pcam.methods.parts.focus_loss import focus_loss
 from pcam.methods.pcam import PCaM
 from pcam.methods.tvt import Top
 from pcam.vit import blocks

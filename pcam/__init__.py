@@ -4,14 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pcam.adaptation import adapt
     from pcam.data.images import read_image
     from pcam.model import load
     from pcam.pairing.neighbours import nearest_pairs
 
-__all__ = ["load", "nearest_pairs", "read_image"]
+__all__ = ["adapt", "load", "nearest_pairs", "read_image"]
 
 # Imported on first use: torch takes seconds, and `pcam --help` does not need it.
 _HOMES = {
+    "adapt": "pcam.adaptation",
     "load": "pcam.model",
     "nearest_pairs": "pcam.pairing.neighbours",
     "read_image": "pcam.data.images",

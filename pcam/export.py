@@ -2,7 +2,6 @@
 
 import json
 import logging
-import tempfile
 import warnings
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pcam.errors import UserError
+from pcam.files import replacing
 from pcam.model import Classifier
 
 FORMAT_VERSION = 1
@@ -25,8 +25,8 @@ class _Graph(nn.Module):
         self.model = model
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        outlook = self.model.outlook(images)
-        return outlook.logits, outlook.probabilities, outlook.boxes
+        inference = self.model.infer(images)
+        return inference.logits, inference.probabilities, inference.boxes
 
 
 def export_onnx(model: Classifier, path: Path) -> float:
@@ -51,9 +51,7 @@ def export_onnx(model: Classifier, path: Path) -> float:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the exporting machine's paths
     program.model.metadata_props.update(_metadata(model))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
-        draft = Path(folder) / path.name
+    with replacing(path) as draft:
         program.save(draft)
         difference = _largest_difference(graph, draft, model.input_size)
         if not difference <= TOLERANCE:
@@ -61,8 +59,6 @@ def export_onnx(model: Classifier, path: Path) -> float:
                 f"The exported model differs from PyTorch by {difference:.2g}, so {path} was not "
                 "written. Upgrade onnxscript and onnxruntime, and try again."
             )
-        for file in Path(folder).iterdir():  # weights above 2 GB lie in a second file
-            file.replace(path.parent / file.name)
     return difference
 
 

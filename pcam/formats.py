@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pcam.errors import UserError
+from pcam.files import replacing
 
 
 def check_version(found: object, supported: int, what: object) -> None:
@@ -19,10 +20,10 @@ def check_version(found: object, supported: int, what: object) -> None:
 
 
 def write_json(path: Path, content: Mapping[str, Any], version: int = 1) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     text = json.dumps({"format_version": version, **content}, indent=2, ensure_ascii=False)
-    # A file name that is not UTF-8 holds surrogates, which this turns into JSON's escapes.
-    path.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
+    with replacing(path) as draft:
+        # A file name that is not UTF-8 holds surrogates, which this turns into JSON's escapes.
+        draft.write_text(text + "\n", encoding="utf-8", errors="backslashreplace")
 
 
 def read_json(path: Path, version: int = 1) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """A trained model: saving it, loading it and predicting with it."""
 
 import hashlib
-import os
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -13,25 +13,30 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from pcam.data.image_set import decode_for_view
-from pcam.data.images import ImageError, read_bytes, upright_size
-from pcam.data.views import Preprocessing, normalise, plain_view, to_pixels, within
+from pcam.data.given import GivenImage, GivenView, PathLike, each_image, view_of
+from pcam.data.images import ImageError
+from pcam.data.views import Preprocessing, normalise, within
 from pcam.errors import UserError
+from pcam.files import replacing
 from pcam.formats import read_json, write_json
-from pcam.methods import find_method
-from pcam.methods.base import Method, Outlook
+from pcam.methods import BASELINE, find_method, installed_methods, outside_address
+from pcam.methods.base import Inference, Method
+from pcam.methods.source_only import SourceOnly
 from pcam.settings import Settings, parse
 from pcam.vit.architecture import Architecture, create_vit
 
 FORMAT_VERSION = 1
+OWN_INFERENCE = "own_inference"
+"""In a card's provenance: its method, from outside the package, does not predict as a plain ViT."""
 
-PathLike = str | os.PathLike[str]
+log = logging.getLogger(__name__)
 
 
 class ModelCard(Settings):
     """The content of model.json."""
 
     method: str
+    """One of pcam's own, or the `module:Class` of one from outside."""
     settings: dict[str, Any]
     architecture: Architecture
     classes: list[str] = Field(min_length=1)
@@ -39,12 +44,25 @@ class ModelCard(Settings):
     provenance: dict[str, Any] = Field(default_factory=dict)
 
 
-class Prediction(NamedTuple):
-    path: str
+class _PredictionFields(NamedTuple):
+    path: str | None
+    """None for an image that was given in memory."""
     label: str
     confidence: float
     box: tuple[int, int, int, int]
     """What the model looked at: left, top, right and bottom, in pixels of the upright image."""
+
+
+class Prediction(_PredictionFields):
+    """Unpacks as `path, label, confidence, box`."""
+
+    probabilities: dict[str, float]
+    """Of every class, by name and in the order of the model's `classes`."""
+
+    def _replace(self, /, **changes: Any) -> Self:
+        changed = super()._replace(**changes)
+        vars(changed).update(vars(self))
+        return changed
 
 
 class Classifier(nn.Module):
@@ -65,83 +83,91 @@ class Classifier(nn.Module):
         return self.card.preprocessing.size * self.method.input_scale
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.outlook(images).logits
+        return self.infer(images).logits
 
-    def outlook(self, images: Tensor) -> Outlook:
+    def infer(self, images: Tensor) -> Inference:
         return self.method.infer(normalise(images, self.mean, self.std))
 
+    outlook = infer  # its released name
+
     def predict(
-        self, paths: Iterable[PathLike] | PathLike, batch_size: int = 32
+        self, paths: Iterable[GivenImage] | GivenImage, batch_size: int = 32
     ) -> list[Prediction]:
-        """One prediction for each image file, in order."""
-        return list(
-            self.stream([paths] if isinstance(paths, str | os.PathLike) else paths, batch_size)
-        )
+        """One prediction for each image, in order.
+
+        Despite its name, `paths` may also hold PIL images, arrays and the bytes of image files.
+        """
+        return list(self.stream(each_image(paths), batch_size))
 
     def stream(
         self,
-        paths: Iterable[PathLike],
+        paths: Iterable[GivenImage],
         batch_size: int = 32,
         on_error: Callable[[ImageError], None] | None = None,
     ) -> Iterator[Prediction]:
-        """`predict`, a batch in memory at a time. With `on_error`, bad files are skipped."""
+        """`predict`, a batch in memory at a time. With `on_error`, bad images are skipped."""
         if batch_size < 1:
             raise UserError(f"The batch size cannot be {batch_size}. Give 1 or more.")
         views = self._views(paths, on_error)
         while batch := list(islice(views, batch_size)):
             names, sizes, pixels = zip(*batch, strict=True)
-            outlook = self._evaluate(torch.stack(pixels))
-            confidences, labels = outlook.probabilities.max(dim=1)
-            boxes = within(torch.tensor(self.card.preprocessing.box), outlook.boxes.cpu())
+            inference = self._evaluate(torch.stack(pixels))
+            boxes = within(torch.tensor(self.card.preprocessing.box), inference.boxes.cpu())
             boxes = (boxes * torch.tensor(sizes).repeat(1, 2)).round().int()
-            rows = zip(names, labels.tolist(), confidences.tolist(), boxes.tolist(), strict=True)
-            for name, label, confidence, box in rows:
-                yield Prediction(name, self.classes[label], confidence, tuple(box))
+            rows = zip(names, inference.probabilities.tolist(), boxes.tolist(), strict=True)
+            for name, probabilities, box in rows:
+                best = probabilities.index(max(probabilities))
+                prediction = Prediction(name, self.classes[best], probabilities[best], tuple(box))
+                prediction.probabilities = dict(zip(self.classes, probabilities, strict=True))
+                yield prediction
 
     def save(self, folder: PathLike) -> None:
-        folder = Path(folder)
-        folder.mkdir(parents=True, exist_ok=True)
         weights = save({k: v.cpu().contiguous() for k, v in self.method.state_dict().items()})
-        (folder / "model.safetensors").write_bytes(weights)
         card = self.card.model_dump(mode="json")
         card["provenance"]["weights_sha256"] = hashlib.sha256(weights).hexdigest()
-        write_json(folder / "model.json", card, FORMAT_VERSION)
+        with replacing(Path(folder, "model.safetensors")) as draft:
+            draft.write_bytes(weights)
+            write_json(draft.with_name("model.json"), card, FORMAT_VERSION)
 
     @classmethod
     def from_card(cls, card: ModelCard) -> Self:
         """With weights that are yet to be loaded."""
-        kind = find_method(card.method)
+        if _is_unavailable(card.method):
+            provenance = card.provenance | {"trained_by": card.method}
+            plain = {"method": BASELINE, "settings": {}, "provenance": provenance}
+            card = card.model_copy(update=plain)
+        kind = SourceOnly if card.method == BASELINE else find_method(card.method)
         settings = parse(kind.Settings, card.settings, "settings")
         return cls(
             kind(create_vit(card.architecture, len(card.classes), blank=True), settings), card
         )
 
     @torch.no_grad()
-    def _evaluate(self, pixels: Tensor) -> Outlook:
+    def _evaluate(self, pixels: Tensor) -> Inference:
         was_training = self.training
         try:
-            return self.eval().outlook(pixels.to(self.mean.device))
+            return self.eval().infer(pixels.to(self.mean.device))
         finally:
             self.train(was_training)
 
     def _views(
-        self, paths: Iterable[PathLike], on_error: Callable[[ImageError], None] | None
-    ) -> Iterator[tuple[str, tuple[int, int], Tensor]]:
-        box, size = self.card.preprocessing.box, self.input_size
-        for path in (os.fspath(path) for path in paths):
+        self, images: Iterable[GivenImage], on_error: Callable[[ImageError], None] | None
+    ) -> Iterator[GivenView]:
+        for position, image in enumerate(images):
             try:
-                content = read_bytes(path)
-                view = plain_view(decode_for_view(content, path, box, size), box, size)
+                yield view_of(image, position, self.card.preprocessing.box, self.input_size)
             except ImageError as error:
                 if on_error is None:
                     raise
                 on_error(error)
-            else:
-                yield path, upright_size(content, path), to_pixels(view)
 
 
 def load(folder: PathLike) -> Classifier:
-    """The model in a folder, on the CPU and in evaluation mode. No code in it is run."""
+    """The model in a folder, on the CPU and in evaluation mode.
+
+    Nothing that the folder names is imported. A method from outside the package is used only if it
+    is an installed entry point, and otherwise the model loads as a plain ViT.
+    """
     card_path, weights_path = Path(folder) / "model.json", Path(folder) / "model.safetensors"
     for path in (card_path, weights_path):
         if not path.is_file():
@@ -151,15 +177,33 @@ def load(folder: PathLike) -> Classifier:
             )
     content = read_json(card_path, FORMAT_VERSION)
     try:
+        card = parse(ModelCard, content)
         with torch.random.fork_rng(devices=[]):
-            model = Classifier.from_card(parse(ModelCard, content))
+            model = Classifier.from_card(card)
     except UserError as error:
         raise UserError(f"{card_path} is damaged, or from a newer pcam. {error}") from None
+    plain = model.card.method != card.method
+    remedy = f"Install '{card.method}' as an entry point in the group pcam.methods"
     try:
-        model.method.load_state_dict(load_file(weights_path))
+        weights = load_file(weights_path)
+        model.method.load_state_dict(
+            {key: value for key, value in weights.items() if key.startswith("vit.") or not plain}
+        )
     except (OSError, RuntimeError, SafetensorError):
         raise UserError(
             f"{weights_path} is damaged, or not the one that model.json describes. Copy the "
-            "model folder again."
+            "model folder again." + f" If its method changes the ViT's layers: {remedy}." * plain
         ) from None
+    if plain and card.provenance.get(OWN_INFERENCE):
+        log.warning(
+            "%s is loaded as a plain ViT, but its method predicts in its own way. %s, to get the "
+            "predictions that were scored.",
+            folder,
+            remedy,
+        )
     return model.eval()
+
+
+def _is_unavailable(method: str) -> bool:
+    address = outside_address(method)
+    return address is not None and address not in installed_methods().values()

@@ -13,7 +13,7 @@ from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.data.views import within
 from pcam.settings import Settings
-from pcam.vit.architecture import vet
+from pcam.vit.architecture import check_supported
 from pcam.vit.blocks import run_vit
 
 _THUMBNAIL_SIDE = 8
@@ -26,7 +26,7 @@ class ReferenceSettings(Settings):
     """Averaging a closer, mirrored view and a grey one weakens background and style."""
 
 
-class Reference:
+class ReferenceFeatures:
     """Call it with boxes, or none, for a domain's features within them.
 
     They are those of the ViT that `pretrained` makes, or thumbnails where there is none.
@@ -56,7 +56,7 @@ class Reference:
     def _compute(self, boxes: Tensor) -> Tensor:
         if self._pretrained is None:
             return self._loader.scan(_thumbnails, replace(self._views, boxes=boxes))[0]
-        vit, found = vet(self._pretrained()).to(self._loader.device), []
+        vit, found = check_supported(self._pretrained()).to(self._loader.device), []
         for share, mirrored, grey in _VIEWS[: self._settings.views]:
             centre = (1 + share * torch.tensor([-1, -1, 1, 1])) / 2
             views = replace(self._views, boxes=within(boxes, centre), mirrored=mirrored, grey=grey)

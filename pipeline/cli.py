@@ -7,8 +7,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from .common.messages import plain_messages
-from .presets import preset_names, study_names
+from pcam.config.presets import preset_names
+
+from .config.studies import study_names
+from .process.messages import plain_messages
 
 _IMAGES = "a folder of images or of class folders, a list file, or a CSV or Parquet table"
 _MODEL = "a model folder, from the `model` column of reports/results.csv"
@@ -45,7 +47,7 @@ def _parser() -> ArgumentParser:
     run.add_argument(
         "--methods",
         metavar="a,b",
-        help="of linear_probe, cdtrans, pcam, tvt, fftat; source_only is always evaluated",
+        help="such as pcam,fftat; source_only is always evaluated",
     )
     run.add_argument(
         "--set",
@@ -57,8 +59,15 @@ def _parser() -> ArgumentParser:
         help="change settings in params.yaml, such as adapt.steps=200 or seeds=[0,1,2]",
     )
 
-    init = _command(commands, "init", "Make a workspace for `dvc repro`, or repair its links.")
-    init.add_argument("folder", metavar="DIR", type=Path, help="the workspace")
+    init = _command(commands, "init", "Make a workspace for `dvc repro`, or bring one up to date.")
+    init.add_argument(
+        "folder",
+        metavar="DIR",
+        type=Path,
+        nargs="?",
+        default=Path(),
+        help="the workspace (default: here)",
+    )
     init.add_argument("--preset", metavar="NAME", help=f"{presets} (default: digits)")
     for command in (run, init):
         command.add_argument(

@@ -18,15 +18,15 @@ from prefect.states import Completed, Failed
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from pcam.errors import UserError
+from pcam.hashing import digest
 
 from .cluster.addresses import STAGE_DEPLOYMENT
 from .cluster.clone import Clone, check_out
 from .cluster.jobs import Job, stage_environment
 from .cluster.scheduling import Outcome, schedule
 from .cluster.snapshot import Snapshot
-from .common import layout
-from .common.lifetime import end_with_parent
-from .common.stage import digest
+from .process.lifetime import end_with_parent
+from .store import layout
 
 _STAGES_IN_FLIGHT = 1000
 _LOCAL_SLOTS = threading.Semaphore(2)

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs a stage on the code that dvc.yaml names as its dependency, whatever is on PATH.
+# Runs a stage on the code that dvc.yaml has hashed, whatever is on PATH.
 if [ -n "$PCAM_PYTHON" ]; then
     python=$PCAM_PYTHON
 elif [ -f .pcam/python ]; then

@@ -50,7 +50,7 @@ class Cluster:
 
     def ask(self, path, **body):
         request = Request(
-            f"{self.addresses['prefect']}/{path}",
+            f"{self.addresses.prefect}/{path}",
             json.dumps(body).encode(),
             {"Content-Type": "application/json"},
         )

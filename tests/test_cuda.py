@@ -57,7 +57,7 @@ def test_training_in_mixed_precision(name, compiled, task):
     settings = TrainingSettings(steps=40, batch_size=6, lr=5e-3, rounds=2)
     loader = Loader(Preprocessing(size=SIZE), CUDA, workers=2)
     Trainer(method, task, settings, loader, hooks=Hooks(compile=compiled)).run()
-    predicted = method.survey(task.source, loader).logits.argmax(dim=1)
+    predicted = method.predict_domain(task.source, loader).logits.argmax(dim=1)
     assert (predicted == task.source_labels).float().mean() > 0.6
 
 

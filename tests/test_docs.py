@@ -1,12 +1,15 @@
 import re
+from functools import partial
 from typing import get_args
 
 import pytest
 
+import pcam
 from pcam.methods import NAMES, find_method
 from pcam.settings import Settings
-from pipeline.schema import Params
-from tests.workspaces import ROOT
+from pipeline.config.schema import Params
+from tests.toy import write_domain
+from tests.workspaces import ROOT, examples, small_settings
 
 PAGES = [ROOT / "README.md", ROOT / "reports/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -34,8 +37,20 @@ def test_links_lead_somewhere(page):
         assert anchor in {"", *anchors}
 
 
-def test_the_example_of_a_method_runs():
-    (example,) = re.findall(r"(?s)```python\n(.+?)```", (ROOT / "docs/architecture.md").read_text())
+def test_the_example_of_a_training_step_runs():
     names = {}
-    exec(example, names)
+    exec(examples("python.md")[2], names)
     assert names["logits"].shape == (4, 10)
+
+
+def test_the_examples_of_training_and_predicting_run(tmp_path, monkeypatch, capsys):
+    """On a tiny model, in place of the one that they would download."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        pcam, "adapt", partial(pcam.adapt, settings=small_settings()), raising=False
+    )
+    write_domain(tmp_path / "labelled", 0)
+    pcam.read_image(write_domain(tmp_path / "unlabelled", 1)[0]).save("unlabelled/0001.jpg")
+    for example in (*examples("../README.md"), *examples("python.md")[:2]):
+        exec(example, {})
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["red"] * 4

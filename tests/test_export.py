@@ -9,7 +9,6 @@ from PIL import Image
 import pcam
 from pcam import export
 from pcam.errors import UserError
-from pcam.methods.focus.locator import Locator
 from tests.toy import COLOURS, toy_classifier, toy_method
 
 FOCUSED = {"focus_at_prediction": True}
@@ -35,7 +34,7 @@ def test_onnx_predicts_as_the_model_does(name, family, settings, task, tmp_path)
     if name == "fftat":
         method.graph = torch.rand(method.graph.shape, generator=torch.Generator().manual_seed(0))
     if "locate_by" in settings:
-        method.locator = Locator(method.vit, len(COLOURS))
+        method.locator.copy_weights(method.vit, method.vit)
         method.locator.prototypes.normal_(generator=torch.Generator().manual_seed(0))
     model = toy_classifier(method, name, family)
     export.export_onnx(model, tmp_path / "model.onnx")

@@ -47,7 +47,7 @@ def test_a_prediction_depends_on_its_image_alone(name, settings, task, tmp_path)
         assert_same(each.predict(paths), alone)
         shuffled = random.Random(0).sample(alone, len(alone))
         assert_same(each.predict([p.path for p in shuffled], batch_size=7), shuffled)
-    confidences, labels = trainer.outlook.probabilities.max(dim=1)
+    confidences, labels = trainer.inference.probabilities.max(dim=1)
     assert [p.label for p in alone] == [COLOURS[label] for label in labels]
     assert [p.confidence for p in alone] == pytest.approx(confidences.tolist(), abs=1e-5)
 

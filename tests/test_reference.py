@@ -5,7 +5,7 @@ from torch.nn import functional as F
 import pcam
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing, plain_view, to_pixels
-from pcam.reference import Reference, ReferenceSettings
+from pcam.reference import ReferenceFeatures, ReferenceSettings
 from tests.tiny import SIZE, noise_set, tiny_vit
 
 LOADER = Loader(Preprocessing(size=SIZE), torch.device("cpu"))
@@ -22,13 +22,13 @@ def test_three_views_are_averaged(tmp_path):
     ]
     pixels = torch.stack([to_pixels(view) for view in views]) / 127.5 - 1
     expected = F.normalize(vit.forward_head(vit.forward_features(pixels), pre_logits=True)).mean(0)
-    found = Reference(images, LOADER, lambda: vit, ReferenceSettings(views=3))()[1]
+    found = ReferenceFeatures(images, LOADER, lambda: vit, ReferenceSettings(views=3))()[1]
     torch.testing.assert_close(found, expected, atol=5e-3, rtol=0)  # the greys round differently
 
 
 def test_features_are_computed_once_for_each_set_of_boxes(tmp_path):
     made, whole = [], torch.zeros(2, 16)
-    reference = Reference(
+    reference = ReferenceFeatures(
         noise_set(tmp_path, 2), LOADER, lambda: made.append(1) or tiny_vit(), whole=whole
     )
     assert reference() is reference(torch.tensor([[0.0, 0, 1, 1]] * 2)) is whole

@@ -13,9 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from pipeline.editing import ParamsEditor
-from pipeline.presets import preset_text
-from pipeline.workspace import set_up
+from pcam.config.presets import preset_text
+from pcam.config.yaml_text import parse_yaml
+from pipeline.config.editing import ParamsEditor
+from pipeline.config.workspace import set_up
 from tests.toy import write_domain
 
 ROOT = Path(__file__).parents[1]
@@ -29,6 +30,16 @@ SMALL = [
     "pcam: {focus_at_prediction: true}, fftat: {start: source}}",
     "tracking.live=false",
 ]
+
+
+def small_settings(*assignments):
+    """`SMALL` and these, as `pcam.adapt` takes them."""
+    parts = (each.partition("=") for each in (*SMALL[:-1], *assignments))
+    return {key: parse_yaml(value) for key, _, value in parts}
+
+
+def examples(page):
+    return re.findall(r"(?s)```python\n(.+?)```", (ROOT / "docs" / page).read_text())
 
 
 def copy_sources(folder):
@@ -119,7 +130,7 @@ def read_rows(path):
 
 
 def weights_in(workspace):
-    files = workspace.glob("out/models/*/*/*/0/model.safetensors")
+    files = workspace.glob("out/models/*/*/*/*/model.safetensors")
     return {file.parents[1].name: file.read_bytes() for file in files}
 
 

@@ -1,9 +1,7 @@
 """What `pcam check` reports."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import asdict
-from typing import Any
+from typing import TypedDict
 
 from pcam.catalog.entries import Entry
 from pcam.catalog.inventory import Inventory
@@ -13,8 +11,20 @@ _CLASSES_SHOWN = 70
 _COPIES_SHOWN = 5
 
 
-def summarise(inventory: Inventory) -> dict[str, Any]:
-    """Counts, imbalance and identical files, ready for JSON."""
+class Summary(TypedDict):
+    """Counts, imbalance and identical files, as `pcam check --json` prints them."""
+
+    images: int
+    classes: dict[str, int]
+    skipped: list[dict[str, str]]
+    unlabelled: int
+    imbalance: float | None
+    duplicates: list[list[str]]
+    conflicts: list[list[str]]
+    label_problem: str | None
+
+
+def summarise(inventory: Inventory, label_problem: str | None = None) -> Summary:
     entries = [image.entry for image in inventory.images]
     counts = Counter(entry.label for entry in entries if entry.label is not None)
     by_content: dict[str, list[Entry]] = defaultdict(list)
@@ -25,15 +35,16 @@ def summarise(inventory: Inventory) -> dict[str, Any]:
     return {
         "images": len(entries),
         "classes": dict(sorted(counts.items())),
-        "skipped": [asdict(item) for item in inventory.skipped],
+        "skipped": [{"path": item.path, "reason": item.reason} for item in inventory.skipped],
         "unlabelled": len(entries) - counts.total(),
         "imbalance": max(counts.values()) / min(counts.values()) if counts else None,
         "duplicates": [[entry.name for entry in group] for group in copies],
         "conflicts": [[entry.name for entry in group] for group in conflicts],
+        "label_problem": label_problem,
     }
 
 
-def describe(summary: Mapping[str, Any]) -> str:
+def describe(summary: Summary) -> str:
     """A summary as text, with long lists shortened."""
     classes = summary["classes"]
     lines = [f"Images: {summary['images']:,}"]
@@ -42,7 +53,7 @@ def describe(summary: Mapping[str, Any]) -> str:
     if classes:
         lines.append(f"Classes: {len(classes):,}")
         lines.append(bullets([f"{name}: {n:,}" for name, n in classes.items()], _CLASSES_SHOWN))
-        largest, smallest = max(classes, key=classes.get), min(classes, key=classes.get)
+        largest, smallest = (end(classes, key=classes.__getitem__) for end in (max, min))
         if largest != smallest:
             lines.append(
                 f"Imbalance: {summary['imbalance']:.1f} to 1 ({largest} has {classes[largest]:,}, "

@@ -32,11 +32,11 @@ class Task:
     pretrained: Callable[[], nn.Module] | None = None
     """Makes the ViT as it was before training on the source, for a method that wants it."""
     reference: Callable[[Tensor | None], Tensor] | None = None
-    """The target's features in that ViT, within boxes or whole: a `pcam.reference.Reference`."""
+    """The target's features in that ViT, within boxes or whole: a `ReferenceFeatures`."""
 
 
 @dataclass(frozen=True)
-class Curriculum:
+class RoundData:
     """What a round of training draws from. Without pairs, each domain is drawn on its own."""
 
     pairs: Tensor | None = None
@@ -68,26 +68,26 @@ class Batches(torch.utils.data.Dataset):
     """Batch `number` of a run, as uint8 pixels."""
 
     task: Task
-    curriculum: Curriculum
+    round_data: RoundData
     batch_size: int
     image_size: int
     augmentation: Augmentation
     seed: int
 
     def __getitem__(self, number: int) -> Batch:
-        task, curriculum = self.task, self.curriculum
+        task, round_data = self.task, self.round_data
         positions = range(number * self.batch_size, (number + 1) * self.batch_size)
-        if curriculum.pairs is not None:
-            chosen = draw(len(curriculum.pairs), positions, (self.seed, 0))
-            sources, targets = curriculum.pairs[chosen].T.tolist()
+        if round_data.pairs is not None:
+            chosen = draw(len(round_data.pairs), positions, (self.seed, 0))
+            sources, targets = round_data.pairs[chosen].T.tolist()
         else:
             sources = draw(len(task.source), positions, (self.seed, 1))
             targets = draw(len(task.target), positions, (self.seed, 2)) if task.target else []
-        source = self._views(task.source, sources, curriculum.source_boxes, positions, stream=3)
+        source = self._views(task.source, sources, round_data.source_boxes, positions, stream=3)
         if task.target is None:
             return Batch(source, task.source_labels[sources])
-        target = self._views(task.target, targets, curriculum.target_boxes, positions, stream=4)
-        labels = curriculum.pseudo_labels
+        target = self._views(task.target, targets, round_data.target_boxes, positions, stream=4)
+        labels = round_data.pseudo_labels
         return Batch(
             source, task.source_labels[sources], target, None if labels is None else labels[targets]
         )

@@ -29,6 +29,10 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self.paths)
 
+    def select(self, rows: Sequence[int]) -> "ImageSet":
+        hashes = None if self.hashes is None else [self.hashes[row] for row in rows]
+        return ImageSet([self.paths[row] for row in rows], hashes)
+
     def view(
         self,
         index: int,
@@ -60,8 +64,8 @@ class ImageSet:
         content = read_bytes(path)
         if self.hashes is not None and hashlib.sha256(content).hexdigest() != self.hashes[index]:
             raise UserError(
-                f"{path} has changed since it was indexed. Run `dvc repro --force "
-                "--single-item index`, then run again."
+                f"{path} has changed since it was indexed. Run again; in a workspace, first run "
+                "`dvc repro --force --single-item index`."
             )
         return content
 

@@ -63,11 +63,42 @@ def decode_image(data: bytes, name: str, *, min_side: int | None = None) -> Imag
     with _opened(data, name) as image:
         if min_side is not None:
             image.draft(None, (min_side, min_side))
-        turn = _TO_UPRIGHT.get(_orientation(image, data))
+        return _upright_rgb(image, _orientation(image, data), name)
+
+
+def from_pillow(image: Image.Image, name: str) -> Image.Image:
+    """What `decode_image` would make of the file that `image` was opened from."""
+    try:
         image.load()
-        rgb = _to_rgb(image, name)
-        rgb.info = {}  # a leftover orientation tag would invite a second rotation
-        return rgb if turn is None else rgb.transpose(turn)
+    except (AttributeError, OSError, ValueError) as error:
+        raise ImageError(name, "it is closed, truncated or damaged", "Open it again.") from error
+    if not 0 < image.width * image.height <= MAX_PIXELS:
+        raise ImageError(name, f"not between 1 and {MAX_PIXELS:,} pixels", "Resize it.")
+    return _upright_rgb(image, _orientation(image), name)
+
+
+def from_array(values: np.ndarray, name: str) -> Image.Image:
+    """From (height, width), or with 1, 3 or 4 channels last or else first."""
+    channels = (1, 3, 4)
+    if values.ndim == 3 and values.shape[2] not in channels and len(values) in channels:
+        values = np.moveaxis(values, 0, 2)
+    if values.ndim == 3 and values.shape[2] == 1:
+        values = values[..., 0]
+    shaped = values.ndim == 2 or (values.ndim == 3 and values.shape[2] in channels)
+    if not (shaped and values.size and values.dtype.kind in "buif"):
+        reason = f"an array of {values.dtype} in the shape {values.shape} is no image"
+        raise ImageError(name, reason, "Give numbers in the shape (height, width, 3).")
+    if values.dtype != np.uint8:
+        stated = {np.bool: 1, np.uint16: 65535}.get(values.dtype.type)
+        values = _to_8_bits(values, stated or _implied_white(values, name))
+    return from_pillow(Image.fromarray(values), name)
+
+
+def _upright_rgb(image: Image.Image, orientation: int, name: str) -> Image.Image:
+    image.load()
+    rgb, turn = _to_rgb(image, name), _TO_UPRIGHT.get(orientation)
+    rgb.info = {}  # a leftover orientation tag would invite a second rotation
+    return rgb if turn is None else rgb.transpose(turn)
 
 
 def upright_size(data: bytes, name: str) -> tuple[int, int]:
@@ -103,7 +134,7 @@ def _opened(data: bytes, name: str) -> Iterator[Image.Image]:
         raise ImageError(name, "truncated or damaged file") from error
 
 
-def _orientation(image: Image.Image, data: bytes) -> int:
+def _orientation(image: Image.Image, data: bytes = b"") -> int:
     """The EXIF orientation that is still to be applied."""
     if image.format == "TIFF":  # Pillow turns these itself
         return 1
@@ -133,7 +164,7 @@ def _to_8_bit_grey(image: Image.Image, name: str) -> Image.Image:
         white = 2 ** tiff_tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
     else:
         white = _implied_white(values, name)
-    grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
+    grey = _to_8_bits(values, white)
     if tiff_tags.get(ExifTags.Base.PhotometricInterpretation) == 0:  # zero is white
         grey = 255 - grey
     if "transparency" in image.info:
@@ -141,8 +172,12 @@ def _to_8_bit_grey(image: Image.Image, name: str) -> Image.Image:
     return Image.fromarray(grey)
 
 
+def _to_8_bits(values: np.ndarray, white: int) -> np.ndarray:
+    return np.rint(values * np.float32(255 / white)).astype(np.uint8)
+
+
 def _implied_white(values: np.ndarray, name: str) -> int:
-    """Signed, 32-bit and float files state no range: take the usual one that fits."""
+    """Signed, 32-bit and float pixels state no range: take the usual one that fits."""
     usual = (1, 255, 65535) if values.dtype.kind == "f" else (255, 65535)
     low, high = values.min(), values.max()
     for white in usual:

@@ -9,12 +9,14 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pcam.data.batches import Batch, Curriculum, Task
+from pcam.data.batches import Batch, RoundData, Task
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader, Views
 from pcam.data.views import within
+from pcam.errors import UserError
+from pcam.explanations import Figure
 from pcam.settings import Settings
-from pcam.vit.architecture import vet
+from pcam.vit.architecture import check_supported
 from pcam.vit.blocks import run_vit
 
 
@@ -24,7 +26,7 @@ class MethodSettings(Settings):
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
 
 
-class Outlook(NamedTuple):
+class Inference(NamedTuple):
     """What a model makes of images: features, logits, and the box it looked at in each."""
 
     features: Tensor
@@ -50,7 +52,7 @@ class Method(nn.Module):
 
     def __init__(self, vit: VisionTransformer, settings: MethodSettings | None = None) -> None:
         super().__init__()
-        self.vit = vet(vit)
+        self.vit = check_supported(vit)
         self.settings = settings or self.Settings()
 
     def forward(self, batch: Batch, progress: float | Tensor) -> dict[str, Tensor]:
@@ -62,45 +64,62 @@ class Method(nn.Module):
         """How many times the ViT's size the images for `infer` are."""
         return 1
 
-    def infer(self, images: Tensor) -> Outlook:
+    def infer(self, images: Tensor) -> Inference:
         """Predict normalised images. In evaluation mode, no row depends on another."""
         return whole_images(*run_vit(self.vit, images))
 
-    def survey(self, images: ImageSet, loader: Loader) -> Outlook:
+    def predict_domain(self, images: ImageSet, loader: Loader) -> Inference:
         """`infer` on a whole domain, with boxes in fractions of the original images."""
-        return look(loader, self.infer, loader.views(images, scale=self.input_scale))
+        return infer_views(loader, self.infer, loader.views(images, scale=self.input_scale))
 
-    def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> dict[str, Tensor]:
-        """Named maps of what the model attends to in the images at `rows`, for a report."""
-        return {}
+    def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> list[Figure]:
+        """Figures for the report, of what the model attends to in the images at `rows`."""
+        return []
 
-    def prepare(self, task: Task, loader: Loader, given: Curriculum) -> Curriculum:
-        """The first round's curriculum. `given` may hold pairs made beforehand."""
-        return Curriculum()
+    def prepare(self, task: Task, loader: Loader, given: RoundData) -> RoundData:
+        """What the first round trains on. `given` may hold pairs made beforehand."""
+        return RoundData()
 
     def refresh(
-        self, task: Task, loader: Loader, previous: Curriculum, target: Outlook
-    ) -> Curriculum:
-        """The next round's curriculum. `target` is this model's `survey` of the target."""
+        self, task: Task, loader: Loader, previous: RoundData, target: Inference
+    ) -> RoundData:
+        """What the next round trains on. `target` is this model's inference on the target."""
         return previous
+
+    @classmethod
+    def predicts_as_plain_vit(cls) -> bool:
+        return cls.infer is Method.infer
 
     def source_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(logits, labels, label_smoothing=self.settings.label_smoothing)
+
+
+def check_method(found: object, name: str) -> type[Method]:
+    """Refuse a class from outside the package that could not be trained."""
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        fault = "is no subclass of pcam.methods.base.Method"
+    elif not (isinstance(found.Settings, type) and issubclass(found.Settings, MethodSettings)):
+        fault = "has `Settings` that are no subclass of pcam.methods.base.MethodSettings"
+    elif found.forward is Method.forward:
+        fault = "has no `forward(batch, progress)` that returns its losses"
+    else:
+        return found
+    raise UserError(f"The method '{name}' {fault}. docs/extending.md has an example.")
 
 
 def whole_boxes(batch: Tensor) -> Tensor:
     return torch.cat([batch.new_zeros(batch.shape[0], 2), batch.new_ones(batch.shape[0], 2)], dim=1)
 
 
-def whole_images(features: Tensor, logits: Tensor) -> Outlook:
-    return Outlook(features, logits, whole_boxes(logits))
+def whole_images(features: Tensor, logits: Tensor) -> Inference:
+    return Inference(features, logits, whole_boxes(logits))
 
 
-def look(
-    loader: Loader, infer: Callable[..., Outlook], views: Views, *others: Views | Tensor
-) -> Outlook:
+def infer_views(
+    loader: Loader, infer: Callable[..., Inference], views: Views, *others: Views | Tensor
+) -> Inference:
     features, logits, boxes = loader.scan(infer, views, *others)
-    return Outlook(features, logits, within(views.boxes, boxes))
+    return Inference(features, logits, within(views.boxes, boxes))
 
 
 def both_domains(batch: Batch) -> Tensor:

@@ -10,21 +10,21 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor
 from torch.nn import functional as F
 
-from pcam.data.batches import Batch, Curriculum, Task
+from pcam.data.batches import Batch, RoundData, Task
 from pcam.data.loading import Loader
-from pcam.methods.base import Method, MethodSettings, Outlook, both_domains
-from pcam.pairing.pairs import PairingSettings, make_pairs
+from pcam.methods.base import Inference, Method, both_domains
+from pcam.methods.parts.paired import PairedSettings
+from pcam.pairing.pairs import make_pairs
 from pcam.vit import blocks
 
 MapMaker = Callable[[Tensor, Tensor], Tensor]
 
 
-class CDTransSettings(MethodSettings):
+class CDTransSettings(PairedSettings):
     target_weight: NonNegativeFloat = 1.0
     distillation_weight: NonNegativeFloat = 1.0
     temperature: PositiveFloat = 1.0
     refresh_pairs: bool = True
-    pairing: PairingSettings = PairingSettings()
 
 
 class Streams(NamedTuple):
@@ -98,23 +98,31 @@ class CDTrans(Method):
             losses["distillation"] = settings.distillation_weight * loss
         return losses
 
-    def prepare(self, task: Task, loader: Loader, given: Curriculum) -> Curriculum:
+    def prepare(self, task: Task, loader: Loader, given: RoundData) -> RoundData:
         if given.pairs is not None:
             return given
         assert task.target is not None
-        source, target = self.survey(task.source, loader), self.survey(task.target, loader)
+        source, target = (
+            self.predict_domain(task.source, loader),
+            self.predict_domain(task.target, loader),
+        )
         return self.paired(given, task, loader, source, target)
 
     def refresh(
-        self, task: Task, loader: Loader, previous: Curriculum, target: Outlook
-    ) -> Curriculum:
+        self, task: Task, loader: Loader, previous: RoundData, target: Inference
+    ) -> RoundData:
         if not self.settings.refresh_pairs:
             return previous
-        return self.paired(previous, task, loader, self.survey(task.source, loader), target)
+        return self.paired(previous, task, loader, self.predict_domain(task.source, loader), target)
 
     def paired(
-        self, curriculum: Curriculum, task: Task, loader: Loader, source: Outlook, target: Outlook
-    ) -> Curriculum:
+        self,
+        round_data: RoundData,
+        task: Task,
+        loader: Loader,
+        source: Inference,
+        target: Inference,
+    ) -> RoundData:
         reference = task.reference if self.settings.pairing.with_pretrained else None
         pairing = make_pairs(
             source.features,
@@ -122,10 +130,10 @@ class CDTrans(Method):
             target.features,
             target.probabilities,
             self.settings.pairing,
-            pretrained=reference(curriculum.target_boxes) if reference else None,
+            pretrained=reference(round_data.target_boxes) if reference else None,
             device=loader.device,
         )
-        return replace(curriculum, pairs=pairing.pairs, pseudo_labels=pairing.pseudo_labels)
+        return replace(round_data, pairs=pairing.pairs, pseudo_labels=pairing.pseudo_labels)
 
 
 METHOD = CDTrans

@@ -9,14 +9,15 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pcam import ranks
-from pcam.data.batches import Batch, Curriculum, Task
+from pcam.data.batches import Batch, RoundData, Task
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
-from pcam.methods.adversarial import reversal_strength, transferability
-from pcam.methods.base import Outlook, both_domains
-from pcam.methods.guided_attention import guided_block
+from pcam.explanations import Figure, Matrix
+from pcam.methods.base import Inference, both_domains
+from pcam.methods.parts.adversarial import reversal_strength, transferability
+from pcam.methods.parts.guided_attention import guided_block
 from pcam.methods.tvt import TVT, Top, TVTSettings
-from pcam.pairing.labelling import LabelSettings, pseudo_label
+from pcam.pseudo_labels.labelling import LabelSettings, pseudo_label
 from pcam.settings import Fraction
 from pcam.vit import blocks
 
@@ -96,21 +97,21 @@ class FFTAT(TVT):
             losses["target"] = weight * F.cross_entropy(target, batch.pseudo_labels)
         return losses
 
-    def prepare(self, task: Task, loader: Loader, given: Curriculum) -> Curriculum:
+    def prepare(self, task: Task, loader: Loader, given: RoundData) -> RoundData:
         if not self.settings.pseudo_label_weight:
-            return Curriculum()
+            return RoundData()
         assert task.target is not None
-        return self.refresh(task, loader, given, self.survey(task.target, loader))
+        return self.refresh(task, loader, given, self.predict_domain(task.target, loader))
 
     def refresh(
-        self, task: Task, loader: Loader, previous: Curriculum, target: Outlook
-    ) -> Curriculum:
+        self, task: Task, loader: Loader, previous: RoundData, target: Inference
+    ) -> RoundData:
         if not self.settings.pseudo_label_weight:
             return previous
         settings = self.settings.pseudo_labels
         pretrained = task.reference(None) if settings.with_pretrained and task.reference else None
         labels = pseudo_label(target.features, target.probabilities, settings, pretrained)
-        return Curriculum(pseudo_labels=labels)
+        return RoundData(pseudo_labels=labels)
 
     def lower_blocks(self, images: Tensor) -> Tensor:
         if not self.settings.graph:
@@ -125,10 +126,14 @@ class FFTAT(TVT):
             )
         return tokens
 
-    def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> dict[str, Tensor]:
-        prefix = self.vit.num_prefix_tokens
-        graph = {"graph": self.graph[prefix:, prefix:].cpu()} if self.settings.graph else {}
-        return super().explain(images, rows, loader) | graph
+    def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> list[Figure]:
+        prefix, figures = self.vit.num_prefix_tokens, super().explain(images, rows, loader)
+        if self.settings.graph:
+            note = "It multiplies the attention logits between patches. At 1 it changes nothing."
+            values = self.graph[prefix:, prefix:].cpu().numpy()
+            axes = "patch asked, row by row", "patch asking"
+            figures.append(Matrix("Transferability graph", note, values, "graph", *axes))
+        return figures
 
     def _fuse(self, tokens: Tensor, batch: Batch) -> Tensor:
         prefix = self.vit.num_prefix_tokens

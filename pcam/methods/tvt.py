@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+import numpy as np
 from pydantic import Field, NonNegativeFloat
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
@@ -10,15 +11,16 @@ from torch.nn import functional as F
 from pcam.data.batches import Batch
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
-from pcam.methods.adversarial import (
+from pcam.explanations import Figure, HeatMaps
+from pcam.methods.base import Inference, Method, MethodSettings, both_domains, whole_images
+from pcam.methods.parts.adversarial import (
     Discriminator,
     domain_loss,
     reversal_strength,
     reverse_gradient,
     transferability,
 )
-from pcam.methods.base import Method, MethodSettings, Outlook, both_domains, whole_images
-from pcam.methods.clustering import self_clustering_loss
+from pcam.methods.parts.clustering import self_clustering_loss
 from pcam.vit import blocks
 
 
@@ -39,6 +41,15 @@ class Top(NamedTuple):
     patch_logits: Tensor
 
 
+def transferability_maps(scores: np.ndarray, boxes: np.ndarray) -> HeatMaps:
+    low, high = float(scores.min()), float(scores.max())
+    note = (
+        "Bright patches could be either domain's, and the class token favours them. Dark is "
+        f"{low:.3f} and bright {high:.3f}, of at most 1."
+    )
+    return HeatMaps("Transferability", note, (scores - low) / max(high - low, 1e-9), boxes)
+
+
 class TVT(Method):
     Settings = TVTSettings
     settings: TVTSettings
@@ -57,17 +68,19 @@ class TVT(Method):
         top = self.last_block(self.lower_blocks(both_domains(batch)), strength)
         return self.losses(top, batch, strength)
 
-    def infer(self, images: Tensor) -> Outlook:
+    def infer(self, images: Tensor) -> Inference:
         top = self.last_block(self.lower_blocks(images))
         return whole_images(top.features, top.logits)
 
-    def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> dict[str, Tensor]:
+    def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> list[Figure]:
         def scores(batch: Tensor) -> list[Tensor]:
             top = self.last_block(self.lower_blocks(batch))
             return [transferability(top.patch_logits).mean(dim=1)]
 
-        (found,) = loader.scan(scores, loader.views(images, rows=rows))
-        return {"transferability": found.unflatten(1, self.vit.patch_embed.grid_size)}
+        views = loader.views(images, rows=rows)
+        (found,) = loader.scan(scores, views)
+        maps = found.unflatten(1, (1, *self.vit.patch_embed.grid_size)).numpy()
+        return [transferability_maps(maps, views.boxes[rows, None].numpy())]
 
     def lower_blocks(self, images: Tensor) -> Tensor:
         tokens = blocks.embed(self.vit, images)

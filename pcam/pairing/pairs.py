@@ -8,9 +8,9 @@ from pydantic import Field
 from torch import Tensor
 
 from pcam.pairing.faiss_index import build_index, nearest
-from pcam.pairing.labelling import LabelSettings, pseudo_label
 from pcam.pairing.neighbours import Neighbours, find_neighbours, pair_similarity
-from pcam.pairing.propagation import centred
+from pcam.pseudo_labels.labelling import LabelSettings, pseudo_label
+from pcam.pseudo_labels.propagation import centred
 
 log = logging.getLogger(__name__)
 

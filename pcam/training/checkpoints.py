@@ -2,7 +2,6 @@
 
 import io
 import logging
-import os
 import pickle
 import time
 import zipfile
@@ -12,6 +11,7 @@ from typing import Any
 import torch
 
 from pcam.errors import UserError
+from pcam.files import replacing
 from pcam.formats import check_version
 
 FORMAT_VERSION = 1
@@ -32,22 +32,17 @@ class Checkpoints:
 
     def save(self, state: dict[str, Any]) -> None:
         """A failure to write is reported, and does not stop training."""
-        partial = self._latest.with_name("partial.pt")
         try:
-            partial.parent.mkdir(parents=True, exist_ok=True)
-            with partial.open("wb") as file:
-                torch.save({"format_version": FORMAT_VERSION, **state}, file)
-                file.flush()
-                os.fsync(file.fileno())
-            if self._latest.exists():
-                self._latest.replace(self._previous)
-            partial.replace(self._latest)
+            with replacing(self._latest) as draft:
+                with draft.open("wb") as file:
+                    torch.save({"format_version": FORMAT_VERSION, **state}, file)
+                if self._latest.exists():
+                    self._latest.replace(self._previous)
         except (OSError, RuntimeError) as error:  # torch's writer raises the latter
-            partial.unlink(missing_ok=True)
             log.warning(
                 "Cannot write a checkpoint in %s (%s). The last good one is kept, and training "
                 "goes on. Check the disk's free space.",
-                partial.parent,
+                self._latest.parent,
                 getattr(error.__context__, "strerror", None) or error,
             )
         self._saved_at = time.monotonic()

@@ -35,7 +35,7 @@ class TrainingSettings(Settings):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     frozen_blocks: NonNegativeInt = 0
     rounds: PositiveInt = 1
-    """The target is surveyed after each round, and pairs and boxes are refreshed between them."""
+    """The target is predicted after each round, and pairs and boxes are refreshed between them."""
     keep: Literal["last", "best"] = "last"
     """`best` is the round that the label-free scores prefer."""
     augmentation: Augmentation = Augmentation()

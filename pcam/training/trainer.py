@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from pcam import ranks
-from pcam.data.batches import Batch, Batches, Curriculum, Task
+from pcam.data.batches import Batch, Batches, RoundData, Task
 from pcam.data.loading import Loader
 from pcam.data.views import box_area
 from pcam.errors import UserError
-from pcam.methods.base import Method, Outlook
+from pcam.methods.base import Inference, Method
 from pcam.progress import Progress
 from pcam.training.checkpoints import Checkpoints
 from pcam.training.curves import Curves, Point
@@ -33,15 +33,15 @@ log = logging.getLogger(__name__)
 class Hooks:
     checkpoints: Checkpoints | None = None
     on_point: Callable[[Point], None] | None = None
-    judge: Callable[[Outlook], float] | None = None
-    """Scores a survey of the target, without labels. `keep: best` needs it."""
+    judge: Callable[[Inference], float] | None = None
+    """Scores the model's inference on the target, without labels. `keep: best` needs it."""
     compile: bool = False
 
 
 class Trainer:
     """Trains `method` in place. All chance comes from `seed` and the step's number.
 
-    After `run`, `outlook` is the kept model's survey of the target, and `kept_step` its step.
+    After `run`, `inference` is the kept model's on the target, and `kept_step` is its step.
     `round_labels` are each round's predictions for the target.
     """
 
@@ -64,15 +64,15 @@ class Trainer:
         self._rounds = min(settings.rounds, self.total)
         self.curves = Curves(self._hooks.on_point)
         self.step = self.round = self.kept_step = 0
-        self.curriculum: Curriculum | None = None
-        self.outlook: Outlook | None = None
+        self.round_data: RoundData | None = None
+        self.inference: Inference | None = None
         self.round_labels: list[Tensor] = []
         self._start: Tensor | None = None
         self._best: dict[str, Any] | None = None
         self._termination = Termination(enabled=self._hooks.checkpoints is not None)
 
     def run(
-        self, given: Curriculum | None = None, start: Tensor | None = None, title: str = "training"
+        self, given: RoundData | None = None, start: Tensor | None = None, title: str = "training"
     ) -> None:
         """`given` holds pairs made beforehand. Churn is first counted from the labels `start`."""
         self._start = start
@@ -80,8 +80,8 @@ class Trainer:
         network = self._network()
         with self._termination:
             try:
-                if self.curriculum is None:
-                    self._prepare(given or Curriculum())
+                if self.round_data is None:
+                    self._prepare(given or RoundData())
                 with Progress(title, self.total, self.step) as progress:
                     while self.round < self._rounds:
                         self._train_round(network, progress)
@@ -96,13 +96,14 @@ class Trainer:
         self.method.eval()
 
     def state_dict(self) -> dict[str, Any]:
+        """Its keys are a stored format."""
         return {
             "method": self.method.state_dict(),
             "optimiser": self._optimiser.state_dict(),
             "curves": self.curves.state_dict(),
             "position": (self.step, self.round, self.kept_step),
-            "curriculum": self.curriculum and self.curriculum.state_dict(),
-            "outlook": self.outlook and tuple(self.outlook),
+            "curriculum": self.round_data and self.round_data.state_dict(),
+            "outlook": self.inference and tuple(self.inference),
             "round_labels": self.round_labels,
             "best": self._best,
         }
@@ -112,8 +113,8 @@ class Trainer:
         self._optimiser.load_state_dict(state["optimiser"])
         self.curves.load_state_dict(state["curves"], self._loader.device)
         self.step, self.round, self.kept_step = state["position"]
-        self.curriculum = state["curriculum"] and Curriculum(**state["curriculum"])
-        self.outlook = state["outlook"] and Outlook(*state["outlook"])
+        self.round_data = state["curriculum"] and RoundData(**state["curriculum"])
+        self.inference = state["outlook"] and Inference(*state["outlook"])
         self.round_labels, self._best = state["round_labels"], state["best"]
 
     def _resume(self) -> None:
@@ -130,19 +131,19 @@ class Trainer:
             return self.method
         return DistributedDataParallel(self.method, broadcast_buffers=False)
 
-    def _prepare(self, given: Curriculum) -> None:
+    def _prepare(self, given: RoundData) -> None:
         self.method.eval()
         with self._termination.allowed():
-            curriculum = self.method.prepare(self._task, self._loader, given)
-        self._adopt(curriculum)
+            round_data = self.method.prepare(self._task, self._loader, given)
+        self._adopt(round_data)
         self._pause()
 
     def _train_round(self, network: nn.Module, progress: Progress) -> None:
         settings, end = self._settings, self.total * (self.round + 1) // self._rounds
-        assert self.curriculum is not None
+        assert self.round_data is not None
         size = self._loader.preprocessing.size
         batches = Batches(
-            self._drawn, self.curriculum, self._share, size, settings.augmentation, self._seed
+            self._drawn, self.round_data, self._share, size, settings.augmentation, self._seed
         )
         a_step = settings.accumulation * ranks.count()
         numbers = range(self.step * a_step + ranks.rank(), end * a_step, ranks.count())
@@ -168,7 +169,7 @@ class Trainer:
         with network.no_sync() if waits else nullcontext():  # type: ignore[operator]
             with self._optimiser.autocast():
                 losses = network(batch, done)
-            self._optimiser.backward(torch.stack([*losses.values()]).sum())
+            self._optimiser.backward(_objective(losses, self.method))
         self.curves.add_losses(losses)
 
     def _end_round(self) -> None:
@@ -176,51 +177,51 @@ class Trainer:
             raise UserError(
                 f"The weights stopped being finite by step {self.step}. Lower the learning rate."
             )
-        task, curriculum = self._task, self.curriculum
-        if task.target is None or curriculum is None:
+        task, round_data = self._task, self.round_data
+        if task.target is None or round_data is None:
             self.round, self.kept_step = self.round + 1, self.step
             return
         last = self.round + 1 == self._rounds
         self.method.eval()
         with self._termination.allowed():
-            outlook = self.method.survey(task.target, self._loader)
+            inference = self.method.predict_domain(task.target, self._loader)
             if not last:
-                curriculum = self.method.refresh(task, self._loader, curriculum, outlook)
-        self._consider(outlook)
+                round_data = self.method.refresh(task, self._loader, round_data, inference)
+        self._consider(inference)
         if not last:
-            self._adopt(curriculum)
+            self._adopt(round_data)
         self.round += 1
 
-    def _consider(self, outlook: Outlook) -> None:
-        labels, judge = outlook.logits.argmax(dim=1), self._hooks.judge
+    def _consider(self, inference: Inference) -> None:
+        labels, judge = inference.logits.argmax(dim=1), self._hooks.judge
         before = self.round_labels[-1] if self.round_labels else self._start
         if before is not None:
             self.curves.record(self.step, {"prediction_churn": _changed(labels, before)})
         self.round_labels.append(labels)
         if judge is not None:
-            score = judge(outlook)
+            score = judge(inference)
             self.curves.record(self.step, {"label_free_score": score})
             if self._settings.keep == "best":
                 if self._best is not None and score < self._best["score"]:
                     return
                 weights = {k: v.cpu().clone() for k, v in self.method.state_dict().items()}
                 self._best = {"score": score, "weights": weights}
-        self.outlook, self.kept_step = outlook, self.step
+        self.inference, self.kept_step = inference, self.step
 
-    def _adopt(self, curriculum: Curriculum) -> None:
-        previous, self.curriculum = self.curriculum, curriculum
-        if curriculum.pseudo_labels is None:
+    def _adopt(self, round_data: RoundData) -> None:
+        previous, self.round_data = self.round_data, round_data
+        if round_data.pseudo_labels is None:
             return
         before, values = self._start if previous is None else previous.pseudo_labels, {}
-        if (pairs := curriculum.pairs) is not None:
+        if (pairs := round_data.pairs) is not None:
             values = {
                 "pair_count": len(pairs),
-                "pair_coverage": len(pairs[:, 1].unique()) / len(curriculum.pseudo_labels),
-                "foreground_rate/source": _foreground_rate(curriculum.source_boxes),
-                "foreground_rate/target": _foreground_rate(curriculum.target_boxes),
+                "pair_coverage": len(pairs[:, 1].unique()) / len(round_data.pseudo_labels),
+                "foreground_rate/source": _foreground_rate(round_data.source_boxes),
+                "foreground_rate/target": _foreground_rate(round_data.target_boxes),
             }
         if before is not None:
-            values["pseudo_label_churn"] = _changed(curriculum.pseudo_labels, before)
+            values["pseudo_label_churn"] = _changed(round_data.pseudo_labels, before)
         self.curves.record(self.step, values)
 
     def _pause(self) -> None:
@@ -233,6 +234,16 @@ class Trainer:
         if self._hooks.checkpoints is not None and ranks.rank() == 0:
             self.curves.check(self.step)
             self._hooks.checkpoints.save(self.state_dict())
+
+
+def _objective(losses: object, method: Method) -> Tensor:
+    terms = [*losses.values()] if isinstance(losses, dict) else []
+    if not terms or not all(isinstance(term, Tensor) and term.ndim == 0 for term in terms):
+        raise UserError(
+            f"{type(method).__name__}.forward must return a dict from names to losses, each a "
+            "tensor of one number. Take the mean over the batch."
+        )
+    return torch.stack(terms).sum()
 
 
 def _changed(labels: Tensor, before: Tensor) -> float:

@@ -52,7 +52,7 @@ def create_vit(
     pretrained: bool = False,
     blank: bool = False,
 ) -> VisionTransformer:
-    """Build and vet a ViT. `num_classes=None` keeps timm's head, so that it loads strictly.
+    """Build a supported ViT. `num_classes=None` keeps timm's head, so that it loads strictly.
 
     `blank` spares the seconds of timm's initialisation, for a model whose weights will be loaded.
     """
@@ -72,7 +72,7 @@ def create_vit(
             f"{patch}-pixel patches. Try {fitting}."
         )
     arguments |= {"weight_init": "skip"} if blank else {}
-    vit = vet(
+    vit = check_supported(
         timm.create_model(name, pretrained=pretrained, num_classes=num_classes, **arguments), name
     )
     if architecture.options.norm_eps is not None:
@@ -86,12 +86,12 @@ def _outline(name: str, **arguments: Any) -> VisionTransformer:
     """The model without its numbers, to refuse it before downloading or allocating anything."""
     try:
         with torch.device("meta"):
-            return vet(timm.create_model(name, **arguments), name)
+            return check_supported(timm.create_model(name, **arguments), name)
     except (AssertionError, RuntimeError, TypeError, ValueError) as error:
         raise UserError(f"timm cannot build the backbone '{name}': {error}. {FITTING}") from None
 
 
-def vet(model: nn.Module, name: str = "given") -> VisionTransformer:
+def check_supported(model: nn.Module, name: str = "given") -> VisionTransformer:
     """Refuse, by structure, any model whose blocks `pcam.vit.blocks` would run wrongly."""
     if type(model) not in (VisionTransformer, VisionTransformerDistilled):
         fault = f"it is a {type(model).__name__}, not timm's VisionTransformer"
@@ -123,13 +123,16 @@ def add_head(vit: VisionTransformer, num_classes: int) -> None:
             nn.init.zeros_(parameter)
 
 
+def check_depth(depth: int, frozen: int) -> None:
+    if frozen > depth:
+        raise UserError(
+            f"Cannot freeze {frozen} blocks of a backbone that has {depth}. Lower frozen_blocks."
+        )
+
+
 def freeze(vit: VisionTransformer, blocks: int) -> None:
     """Freeze the embedding and the lowest `blocks` blocks, which then build no autograd graph."""
-    if blocks > len(vit.blocks):
-        raise UserError(
-            f"Cannot freeze {blocks} blocks of a backbone that has {len(vit.blocks)}. "
-            "Lower frozen_blocks."
-        )
+    check_depth(len(vit.blocks), blocks)
     if blocks:
         vit.requires_grad_(False)
         for module in (vit.blocks[blocks:], vit.norm, vit.fc_norm, *heads(vit)):

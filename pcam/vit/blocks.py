@@ -36,11 +36,12 @@ def top_block(vit: VisionTransformer) -> Block:
 
 
 def attention_of(block: Block) -> Attention:
-    """timm allows other kinds, which `vet` has refused."""
+    """timm allows other kinds, which `check_supported` has refused."""
     return cast(Attention, block.attn)
 
 
 def embed(vit: VisionTransformer, images: Tensor) -> Tensor:
+    # timm has no public step for this. A test compares with its own forward pass.
     return vit.norm_pre(vit._pos_embed(vit.patch_embed(images)))
 
 

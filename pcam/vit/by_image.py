@@ -13,7 +13,7 @@ from torch.autograd.function import Function, once_differentiable
 _LEAST_CELLS = 100_000
 
 
-def pays(query: Tensor) -> bool:
+def is_faster(query: Tensor) -> bool:
     """Not for small matrices, where the loop costs more, nor where a compiler sees the graph."""
     return (
         query.device.type == "cpu"
@@ -35,19 +35,20 @@ class ScaledAttention(Function):
             logits = torch.bmm(query[image], key[image].mT).mul_(factors)
             weights.append(torch.softmax(logits, dim=-1, out=logits))
             attended[image] = torch.bmm(logits, value[image])
-        context.save_for_backward(query, key, value, factors, *weights)
+        context.save_for_backward(query, key, value, factors, attended, *weights)
         return attended
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        query, key, value, factors, *weights = context.saved_tensors
+        query, key, value, factors, attended, *weights = context.saved_tensors
         of_query, of_key, of_value = map(_token_major, (query, key, value))
+        # The softmax's gradient needs each row's mean of `of_weights`, which this equals.
+        row_means = (upstream * attended).sum(dim=-1, keepdim=True)
         for image, matrix in enumerate(weights):
             of_value[image] = torch.bmm(matrix.mT, upstream[image])
             of_weights = torch.bmm(upstream[image], value[image].mT)
-            of_logits = torch._softmax_backward_data(of_weights, matrix, -1, matrix.dtype)
-            of_logits.mul_(factors)
+            of_logits = of_weights.sub_(row_means[image]).mul_(matrix).mul_(factors)
             of_query[image] = torch.bmm(of_logits, key[image])
             of_key[image] = torch.bmm(of_logits.mT, query[image])
         return of_query, of_key, of_value, None

@@ -5,36 +5,49 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pcam.errors import UserError
-from pcam.formats import read_json, write_json
+from pydantic import Field
 
-from ..common import layout
-from ..common.params import lookup
+from pcam.errors import UserError
+
+from ..store import layout
+from ..store.params import lookup
+from ..store.record import Record
 
 WORKER_POOL, CONTROL_POOL = "pcam", "pcam-control"
 PIPELINE_DEPLOYMENT, STAGE_DEPLOYMENT = "pcam/pipeline", "pcam-stage/stage"
 RECORD = layout.CLUSTER / "cluster.json"
 
 
-def read_addresses(workspace: Path) -> dict[str, Any]:
-    return read_json(workspace / RECORD) if (workspace / RECORD).exists() else {}
+class Started(Record):
+    """A process's id and birth, which together name it even after the id is used again."""
+
+    pid: int
+    born: float
+    log: str
 
 
-def write_addresses(workspace: Path, record: dict[str, Any]) -> None:
-    draft = (workspace / RECORD).with_suffix(".draft")
-    write_json(draft, record)
-    draft.replace(workspace / RECORD)
+class ClusterRecord(Record):
+    host: str | None = None
+    started: dict[str, Started] = Field(default_factory=dict)
+    prefect: str | None = None
+    mlflow: str | None = None
+
+
+def read_addresses(workspace: Path) -> ClusterRecord:
+    return (
+        ClusterRecord.read(workspace / RECORD) if (workspace / RECORD).exists() else ClusterRecord()
+    )
 
 
 def with_mlflow(workspace: Path, params: Mapping[str, Any]) -> dict[str, str]:
     """The environment, with the cluster's MLflow server unless the user has named another."""
-    address = None if lookup(params, "tracking.uri") else read_addresses(workspace).get("mlflow")
+    address = None if lookup(params, "tracking.uri") else read_addresses(workspace).mlflow
     return ({"MLFLOW_TRACKING_URI": address} if address else {}) | dict(os.environ)
 
 
 def join_prefect(workspace: Path) -> str:
     """Point this process and its children at the server. Call it before importing Prefect."""
-    address = os.environ.get("PREFECT_API_URL") or read_addresses(workspace).get("prefect")
+    address = os.environ.get("PREFECT_API_URL") or read_addresses(workspace).prefect
     if not address:
         raise UserError(
             "This workspace has no cluster. Run `pcam cluster up` here, or set PREFECT_API_URL."

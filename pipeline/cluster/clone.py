@@ -1,4 +1,4 @@
-"""A snapshot as a DVC project of its own. The only importer of DVC.
+"""A snapshot as a DVC project of its own. The only importer of DVC, and of its internals.
 
 `dvc repro` would read the whole DAG again for each stage, run one at a time, and train a missing
 upstream stage unasked. So its steps are taken here one by one, from one thread.
@@ -20,9 +20,9 @@ from dvc.stage.serialize import to_single_stage_lockfile
 from dvc.utils.serialize import dump_yaml, load_yaml
 
 from pcam.errors import UserError
+from pcam.files import replacing
 from pcam.settings import suggest
 
-from ..common import layout
 from .jobs import Job
 from .snapshot import Snapshot
 
@@ -69,7 +69,12 @@ class Clone:
         if name not in self._stages:
             raise self._unknown(name)
         stage = self._stages[name]
-        return Job.of(name, stage.cmd, stage.meta or {}, self._params)
+        return Job.of(name, stage.cmd, stage.meta, self._params)
+
+    def paths(self, name: str) -> tuple[list[Path], list[Path]]:
+        """What the stage reads, and what it writes."""
+        stage = self._stages[name]
+        return [Path(dep.fs_path) for dep in stage.deps], [Path(out.fs_path) for out in stage.outs]
 
     def restore(self, name: str, from_remote: bool = False) -> bool:
         """Whether the stage is cached. If so its outputs are in place, and if not they are gone."""
@@ -155,9 +160,8 @@ def check_out(workspace: Path, entries: Mapping[str, Any]) -> None:
         repo.lock,
     ):
         stages = (load_yaml(path) if path.exists() else {}).get("stages", {}) | dict(entries)
-        draft = workspace / layout.CLUSTER / "dvc.lock.draft"
-        dump_yaml(draft, {"schema": "2.0", "stages": stages})
-        draft.replace(path)
+        with replacing(path) as draft:
+            dump_yaml(draft, {"schema": "2.0", "stages": stages})
         for stage in repo.index.stages:
             if stage.addressing in entries:
                 stage.checkout(force=True)

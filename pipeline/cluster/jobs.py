@@ -1,20 +1,34 @@
 """A stage's command: what to call it, where it belongs, and running it."""
 
-import shlex
 import subprocess
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ValidationError
 
 from pcam.errors import UserError
 
-from ..common import layout
+from ..store import layout
 from .addresses import with_mlflow
 
 _LINES_IN_AN_ERROR = 6
+
+
+class StageMeta(BaseModel):
+    """What a stage of dvc.yaml says of itself under `meta`. A user's own may say other things."""
+
+    title: str | None = None
+    gpu: bool | Literal["unless_baseline", "if_held_out"] = False
+    method: Any = None
+    target: Any = None
+
+    def needs_gpu(self, params: Mapping[str, Any]) -> bool:
+        if self.gpu == "unless_baseline":
+            return self.method != layout.BASELINE
+        return self.target in params["held_out"] if self.gpu == "if_held_out" else self.gpu
 
 
 class Job(NamedTuple):
@@ -25,21 +39,15 @@ class Job(NamedTuple):
     needs_gpu: bool
 
     @classmethod
-    def of(
-        cls, name: str, command: str | list[str], meta: Mapping[str, Any], params: Mapping[str, Any]
-    ) -> Self:
+    def of(cls, name: str, command: str | list[str], meta: Any, params: Mapping[str, Any]) -> Self:
         command = command if isinstance(command, str) else " && ".join(command)
-        given = {a[2:]: b for a, b in pairwise(shlex.split(command)) if a.startswith("--")}
-        kind = name.partition("@")[0]
-        parts = [
-            given.get("name") or given.get("method"),
-            " to ".join(given[key] for key in ("source", "target") if key in given),
-            f"seed {given['seed']}" if "seed" in given else None,
-        ]
-        title = f"{kind} {', '.join(filter(None, parts))}" if any(parts) else name
-        only_copies = kind == "adapt" and given.get("method") == layout.BASELINE
-        only_counts = kind == "evaluate" and given.get("target") not in params["held_out"]
-        return cls(name, title, command, bool(meta.get("gpu")) and not (only_copies or only_counts))
+        try:
+            said = StageMeta.model_validate(meta if isinstance(meta, Mapping) else {})
+        except ValidationError:
+            raise UserError(
+                f"In the `meta` of the stage {name}, make `title` text and `gpu` true or false."
+            ) from None
+        return cls(name, said.title or name, command, said.needs_gpu(params))
 
     def run(self, folder: Path, environment: Mapping[str, str], log: Callable[[str], Any]) -> None:
         last: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)

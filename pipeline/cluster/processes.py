@@ -5,15 +5,15 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
+
+from .addresses import Started
 
 _SECONDS_TO_END = 20
 
 
-def start(command: Sequence[str], log: Path, environment: Mapping[str, str]) -> dict[str, Any]:
-    """Returns its id and birth, which together name it even after the id is used again."""
+def start(command: Sequence[str], log: Path, environment: Mapping[str, str]) -> Started:
     with log.open("ab") as file:
         process = psutil.Popen(
             command,
@@ -24,7 +24,7 @@ def start(command: Sequence[str], log: Path, environment: Mapping[str, str]) -> 
             start_new_session=True,
             preexec_fn=heed_interrupts,
         )
-    return {"pid": process.pid, "born": _birth(process), "log": str(log)}
+    return Started(pid=process.pid, born=_birth(process), log=str(log))
 
 
 def heed_interrupts() -> None:
@@ -32,10 +32,10 @@ def heed_interrupts() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def find(started: Mapping[str, Any]) -> psutil.Process | None:
+def find(started: Started) -> psutil.Process | None:
     with suppress(psutil.Error):
-        process = psutil.Process(started["pid"])
-        if abs(_birth(process) - started["born"]) < 0.1 and process.status() != "zombie":
+        process = psutil.Process(started.pid)
+        if abs(_birth(process) - started.born) < 0.1 and process.status() != "zombie":
             return process
     return None
 

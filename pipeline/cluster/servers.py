@@ -12,10 +12,10 @@ from urllib.request import ProxyHandler, build_opener
 
 from pcam.errors import UserError
 
-from ..common import layout
-from ..common.params import lookup
+from ..store import layout
+from ..store.params import lookup
 from . import processes
-from .addresses import CONTROL_POOL, RECORD, join_prefect, read_addresses, write_addresses
+from .addresses import CONTROL_POOL, RECORD, ClusterRecord, Started, join_prefect, read_addresses
 from .workers import PREFECT, worker_command
 
 _HOST = "127.0.0.1"
@@ -26,36 +26,44 @@ log = logging.getLogger(__name__)
 
 def up(
     workspace: Path, params: Mapping[str, Any], ports: Mapping[str, int], dead_after: int
-) -> dict[str, Any]:
+) -> ClusterRecord:
     """A server whose address the environment or the settings give is used, and not started."""
     before = _own_record(workspace)
-    alive = [processes.find(each) for each in before.get("started", {}).values()]
+    alive = [processes.find(each) for each in before.started.values()]
     if alive and all(alive):
         log.info("The cluster is up already. For other options, run `pcam cluster down` first.")
         return before
     down(workspace)
-    record: dict[str, Any] = {"host": socket.gethostname(), "started": {}}
+    started: dict[str, Started] = {}
+    addresses: dict[str, str] = {}
     (workspace / layout.CLUSTER).mkdir(parents=True, exist_ok=True)
+
+    def record() -> None:
+        ClusterRecord(host=socket.gethostname(), started=started, **addresses).write(
+            workspace / RECORD
+        )
 
     def start(name: str, command: list[str], variables: Mapping[str, str]) -> None:
         path = workspace / layout.CLUSTER / f"{name}.log"
-        record["started"][name] = processes.start(command, path, {**variables, **os.environ})
-        write_addresses(workspace, record)
+        started[name] = processes.start(command, path, {**variables, **os.environ})
+        record()
 
     try:
         if "PREFECT_API_URL" not in os.environ:
             port = _free(ports["prefect"], "prefect")
-            record["prefect"] = f"http://{_HOST}:{port}/api"
+            addresses["prefect"] = f"http://{_HOST}:{port}/api"
             command = [*PREFECT, "server", "start", "--host", _HOST, "--port", port]
             home = str(workspace / layout.CLUSTER / "prefect")
-            start("prefect", command, {"PREFECT_HOME": home, "PREFECT_API_URL": record["prefect"]})
+            start(
+                "prefect", command, {"PREFECT_HOME": home, "PREFECT_API_URL": addresses["prefect"]}
+            )
         if not (os.environ.get("MLFLOW_TRACKING_URI") or lookup(params, "tracking.uri")):
             port = _free(ports["mlflow"], "mlflow")
-            record["mlflow"] = f"http://{_HOST}:{port}"
+            addresses["mlflow"] = f"http://{_HOST}:{port}"
             start("mlflow", _mlflow_command(port), {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
-        for name, started in record["started"].items():
-            _wait(f"{record[name]}/health", name, started)
-        write_addresses(workspace, record)
+        for name, server in started.items():
+            _wait(f"{addresses[name]}/health", name, server)
+        record()
         join_prefect(workspace)
         from .deployments import deploy  # Prefect reads its address when imported
 
@@ -64,12 +72,12 @@ def up(
     except BaseException:
         down(workspace)
         raise
-    return record
+    return read_addresses(workspace)
 
 
 def down(workspace: Path) -> list[str]:
     """Returns the names of what it stopped."""
-    found = {name: processes.find(each) for name, each in _started(workspace).items()}
+    found = {name: processes.find(each) for name, each in _own_record(workspace).started.items()}
     running = {name: process for name, process in reversed(found.items()) if process}
     for process in running.values():  # the coordinator first, while it can still report
         processes.end([process])
@@ -77,22 +85,18 @@ def down(workspace: Path) -> list[str]:
     return list(running)
 
 
-def _started(workspace: Path) -> dict[str, Any]:
-    return _own_record(workspace).get("started", {})
-
-
-def _own_record(workspace: Path) -> dict[str, Any]:
+def _own_record(workspace: Path) -> ClusterRecord:
     record = read_addresses(workspace)
-    if record and record["host"] != socket.gethostname():
+    if record.host not in (None, socket.gethostname()):
         raise UserError(
-            f"This cluster was started on {record['host']}. Run `pcam cluster down` there, or "
+            f"This cluster was started on {record.host}. Run `pcam cluster down` there, or "
             f"delete {RECORD} if that machine is gone."
         )
     return record
 
 
 def _mlflow_command(port: str) -> list[str]:
-    from ..tracking import artifact_folder, exclusive, own_store
+    from ..tracking.tracker import artifact_folder, exclusive, own_store
 
     command = [sys.executable, "-P", "-m", "mlflow", "server", "--host", _HOST, "--port", port]
     command += ["--workers", "1", "--no-serve-artifacts"]
@@ -115,7 +119,7 @@ def _free(port: int, name: str) -> str:
         return str(probe.getsockname()[1])
 
 
-def _wait(url: str, name: str, started: Mapping[str, Any]) -> None:
+def _wait(url: str, name: str, started: Started) -> None:
     deadline = time.monotonic() + _SECONDS_TO_START
     while processes.find(started) and time.monotonic() < deadline:
         try:
@@ -123,4 +127,4 @@ def _wait(url: str, name: str, started: Mapping[str, Any]) -> None:
                 return
         except OSError:
             time.sleep(0.5)
-    raise UserError(f"The {name} server did not start. {started['log']} gives the reason.")
+    raise UserError(f"The {name} server did not start. {started.log} gives the reason.")

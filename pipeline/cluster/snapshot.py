@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from pcam.errors import UserError
+from pcam.hashing import digest
 
-from ..common import layout
-from ..common.params import read_params
-from ..common.stage import digest
-from ..watching import data_paths, local_weights
-from ..workspace import CODE, is_checkout
+from ..config.watching import data_paths, local_weights
+from ..store import layout
+from ..store.params import read_params
 
 _DEFINITION = ("dvc.yaml", "params.yaml")
 _FILES = (*_DEFINITION, "dvc.lock", ".dvcignore")
@@ -87,7 +86,7 @@ class Snapshot:
 
     @property
     def _code(self) -> list[Path]:
-        root = Path() if is_checkout(self.workspace) else CODE
+        root = Path() if layout.is_checkout(self.workspace) else layout.CODE
         return [root / "pcam", root / "pipeline"]
 
     def _entry_file(self, stage: str) -> Path:

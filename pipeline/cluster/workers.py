@@ -13,7 +13,7 @@ import psutil
 
 from pcam.errors import UserError
 
-from ..common.lifetime import end_with_parent
+from ..process.lifetime import end_with_parent
 from . import processes
 from .addresses import WORKER_POOL
 

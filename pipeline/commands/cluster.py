@@ -8,8 +8,9 @@ from pcam.errors import UserError
 
 from ..cluster import servers, workers
 from ..cluster.addresses import join_prefect
-from ..common import layout
-from ..common.params import lookup, read_params
+from ..config.templates import refuse_outdated_dag
+from ..store import layout
+from ..store.params import lookup, read_params
 
 _LEAST_DEAD_AFTER = 40  # heartbeats come every 30 seconds
 
@@ -27,8 +28,8 @@ def _up(prefect_port: int, mlflow_port: int, dead_after: int) -> None:
     ports = {"prefect": prefect_port, "mlflow": mlflow_port}
     record = servers.up(Path.cwd(), read_params(), ports, dead_after)
     print(f"Prefect:  {join_prefect(Path.cwd()).removesuffix('/api')}")
-    if "mlflow" in record:
-        print(f"MLflow:   {record['mlflow']}")
+    if record.mlflow:
+        print(f"MLflow:   {record.mlflow}")
     print("Next:     `pcam cluster worker` on each machine, then `pcam cluster submit`")
 
 
@@ -45,6 +46,7 @@ def _worker(cpu: int | None) -> None:
 
 def _submit(targets: list[str], remote: str | None, retries: int, detach: bool) -> None:
     read_params()
+    refuse_outdated_dag(Path.cwd())
     address = join_prefect(Path.cwd())
     from ..cluster.following import submit  # Prefect reads its address when imported
 

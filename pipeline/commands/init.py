@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from pcam.config.presets import preset_text
+from pcam.config.yaml_text import parse_yaml
 from pcam.errors import UserError
 
-from ..common import layout
-from ..common.params import read_params
-from ..editing import ParamsEditor, parse_yaml
-from ..papers.data_sets import write_lists
-from ..presets import preset_text, study_text
-from ..workspace import refuse_clashes, set_up
+from ..config.data_sets import write_lists
+from ..config.editing import ParamsEditor
+from ..config.studies import study_text
+from ..config.workspace import refuse_clashes, set_up
+from ..store import layout
+from ..store.params import read_params
 
 
 def run(

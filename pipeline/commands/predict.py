@@ -2,10 +2,9 @@
 
 import csv
 import logging
-import os
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
@@ -13,10 +12,11 @@ from pcam.catalog import Entry, Skipped, iter_images
 from pcam.data.images import ImageError
 from pcam.devices import pick_device
 from pcam.errors import UserError
+from pcam.files import replacing
 from pcam.model import load
 from pcam.progress import track
 
-from ..spreadsheet import path_cell, text_cell
+from ..reporting.spreadsheet import path_cell, text_cell
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def run(model: Path, path: Path, out: Path, batch_size: int, boxes: bool, device
     def skip(error: ImageError) -> None:
         report(Skipped(waiting.pop().name, error.reason))
 
-    with _replacing(out) as file:
+    with _opened(out) as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(
             ["path", "label", "confidence", *["left", "top", "right", "bottom"] * boxes]
@@ -56,17 +56,11 @@ def run(model: Path, path: Path, out: Path, batch_size: int, boxes: bool, device
 
 
 @contextmanager
-def _replacing(path: Path) -> Iterator[TextIO]:
+def _opened(path: Path) -> Iterator[TextIO]:
     """A failure leaves an earlier file of this name as it was."""
     direct = path.exists() and not path.is_file()  # a pipe, or a device such as /dev/stdout
-    path = path if direct else path.resolve()
-    draft = path if direct else path.with_name(f".{path.name}.{os.getpid()}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-            yield file
-        if not direct:
-            draft.replace(path)
-    finally:
-        if not direct:
-            draft.unlink(missing_ok=True)
+    with (
+        nullcontext(path) if direct else replacing(path.resolve()) as draft,
+        draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        yield file

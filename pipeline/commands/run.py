@@ -10,18 +10,21 @@ from collections.abc import Sequence
 from contextlib import chdir
 from pathlib import Path
 
+from pcam.config.presets import machine_preset, preset_text
+from pcam.config.yaml_text import parse_yaml
 from pcam.errors import UserError
 
-from ..common import layout
-from ..common.lifetime import end_with_parent
-from ..common.messages import MISTAKE_FILE
-from ..common.params import all_runs, read_params
-from ..editing import ParamsEditor, differences, parse_yaml
-from ..papers.data_sets import write_lists
-from ..presets import preset_text, study_text
-from ..results import read_results
-from ..watching import check_data_paths, needed_watches
-from ..workspace import refuse_clashes, set_up
+from ..config.data_sets import write_lists
+from ..config.editing import ParamsEditor, differences
+from ..config.studies import study_text
+from ..config.watching import check_data_paths, check_watched, needed_watches, outside_methods
+from ..config.workspace import refuse_clashes, set_up
+from ..process.lifetime import end_with_parent
+from ..process.messages import MISTAKE_FILE
+from ..store import layout
+from ..store.method_code import folder_of, is_installed, look_in
+from ..store.params import all_runs, read_params
+from ..store.results import read_results
 
 log = logging.getLogger(__name__)
 
@@ -78,21 +81,16 @@ def _starting_text(path: Path, preset: str | None, new_data: bool) -> str:
         if preset in (None, parse_yaml(text).get("preset")) and not untouched:
             log.info("Using the settings in %s.", path)
             return text
-    if preset is None:
-        import torch
-
-        preset = "gpu" if torch.cuda.is_available() else "cpu"
-        found = "a CUDA GPU" if preset == "gpu" else "no CUDA GPU"
-        log.info("Using the preset '%s', as this machine has %s.", preset, found)
-    return preset_text(preset)
+    return preset_text(preset or machine_preset())
 
 
 def _check(editor: ParamsEditor, folder: Path, data: Path | None) -> None:
     """Before anything is written, so that a mistake leaves no trace."""
     from pcam.devices import pick_device
 
-    from ..schema import check_params
+    from ..config.schema import check_params
 
+    _find_outside_methods(editor, folder)
     params, _ = check_params(editor.values)
     pick_device(params.runtime.device)
     if data is not None:
@@ -100,6 +98,20 @@ def _check(editor: ParamsEditor, folder: Path, data: Path | None) -> None:
     check_data_paths(editor.values, folder)
     with chdir(folder if folder.is_dir() else "."):
         editor.set("watch", sorted({*params.watch, *needed_watches(editor.values)}))
+
+
+def _find_outside_methods(editor: ParamsEditor, folder: Path) -> None:
+    """Stages run in the workspace, so they are told where this shell found the user's modules."""
+    known = check_watched(editor.values).method_folders
+    if not (addresses := outside_methods(editor.values)):
+        return
+    seen_by_stages = [folder, *(folder / each for each in known)]
+    look_in([*seen_by_stages, "."])
+    found = {folder_of(address.partition(":")[0]) for address in addresses}
+    new = {each.resolve() for each in found if each and not is_installed(each)}
+    new -= {each.resolve() for each in seen_by_stages}
+    if new:
+        editor.set("method_folders", [*known, *sorted(map(str, new))])
 
 
 def _reproduce(folder: Path) -> None:

@@ -1,1 +1,1 @@
-"""The files in reports/, and the summary for a terminal."""
+"""The files in reports/, their figures, and the summary for a terminal."""

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pcam.formats import read_json
-
-from ..common import layout
-from ..markup import render
-from ..results import Result
+from ..store import layout
+from ..store.results import Result
+from ..store.runs import ModelFacts
+from .markup import render
 from .paper_tables import Table, task_title
 from .summary import accuracy_text, result_rows
 from .typesetting import cell_text, grid
@@ -92,14 +91,14 @@ def _figures(result: Result) -> str:
 
 
 def _provenance(result: Result) -> dict[str, Any]:
-    known = read_json(result.run.model / "model.json")["provenance"]
+    known = ModelFacts.of(result.run.model).provenance
     facts = {
         "Model": result.run.model.as_posix(),
-        "Weights, SHA-256": known["weights_sha256"],
-        **{f"Hash of the {role}'s images": value for role, value in known["data"].items()},
-        "Hash of settings, code and inputs": result.record["fingerprint"],
-        "Versions": ", ".join(f"{name} {value}" for name, value in known["versions"].items()),
-        "Kept step": f"{result.record['kept']} of {result.record['steps']}",
+        "Weights, SHA-256": known.weights_sha256,
+        **{f"Hash of the {role}'s images": value for role, value in known.data.items()},
+        "Hash of settings, code and inputs": result.record.fingerprint,
+        "Versions": ", ".join(f"{name} {value}" for name, value in known.versions.items()),
+        "Kept step": f"{result.record.kept} of {result.record.steps}",
         "MLflow run, to search for": f"tags.`pcam.key` = '{result.key}'",
     }
-    return {"facts": facts, "parameters": json.dumps(result.record["parameters"], indent=1)}
+    return {"facts": facts, "parameters": json.dumps(result.record.parameters, indent=1)}

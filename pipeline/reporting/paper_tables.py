@@ -1,13 +1,16 @@
 """The results as the papers print them: a row for each method, over tasks or over classes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import mean, stdev
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ..papers.benchmarks import BENCHMARKS
-from ..papers.published import MEAN, PUBLISHED
-from ..results import Result
+from pcam.config.benchmarks import BENCHMARKS
+
+from ..store.evaluations import Evaluation
+from ..store.plans import Comparability
+from ..store.results import Result
+from .published import MEAN, PUBLISHED
 
 CHANGED = "†"
 RECOMMENDED = "recommended"
@@ -39,12 +42,12 @@ class Table(NamedTuple):
     rows: list[Row]
 
 
-def paper_tables(results: Sequence[Result], standing: Mapping[str, Any]) -> list[Table]:
+def paper_tables(results: Sequence[Result], comparable: Comparability) -> list[Table]:
     """The headline table, then the oracle's. There are none without target labels."""
-    benchmark = BENCHMARKS.get(standing["name"])
+    benchmark = BENCHMARKS.get(comparable.name or "")
     metric = benchmark.metric if benchmark else "accuracy"
     split = "held_out" if benchmark and benchmark.held_out else "target"
-    scored = [result for result in results if result.evaluation.get(split)]
+    scored = [result for result in results if getattr(result.evaluation, split)]
     tasks = list(dict.fromkeys(result.run[:2] for result in scored))
     by_class = bool(benchmark and benchmark.only_task) and len(tasks) == 1
     whole = benchmark is not None and set(tasks) == set(benchmark.tasks)
@@ -53,13 +56,13 @@ def paper_tables(results: Sequence[Result], standing: Mapping[str, Any]) -> list
     def headline(result: Result) -> dict[str, float]:
         if by_class:
             return class_accuracies(result.evaluation, split)
-        return {task_title(result): result.evaluation[split][metric]}
+        return {task_title(result): getattr(getattr(result.evaluation, split), metric)}
 
     def oracle(result: Result) -> dict[str, float]:
-        return {task_title(result): max(result.evaluation["rounds"][metric])}
+        return {task_title(result): max(getattr(result.evaluation.rounds, metric))}
 
     def table(name: str, caption: str, figures: Figures, chosen: Sequence[Result]) -> Table:
-        rows = list(_rows(chosen, figures, standing, whole))
+        rows = list(_rows(chosen, figures, comparable, whole))
         if any(cell.deviation is not None for row in rows for cell in row.cells.values()):
             caption += " Mean ± standard deviation over seeds."
         if any(row.published for row in rows):
@@ -83,22 +86,22 @@ def task_title(result: Result) -> str:
     return f"{result.run.source}→{result.run.target}"
 
 
-def class_accuracies(evaluation: Mapping[str, Any], split: str) -> dict[str, float]:
+def class_accuracies(evaluation: Evaluation, split: str) -> dict[str, float]:
     right, total = defaultdict[int, int](int), defaultdict[int, int](int)
-    for true, predicted, count in evaluation[split]["confusion"]:
+    for true, predicted, count in getattr(evaluation, split).confusion:
         total[true] += count
         right[true] += count * (true == predicted)
-    return {evaluation["classes"][c]: 100 * right[c] / total[c] for c in sorted(total)}
+    return {evaluation.classes[c]: 100 * right[c] / total[c] for c in sorted(total)}
 
 
 def _rows(
-    results: Sequence[Result], figures: Figures, standing: Mapping[str, Any], whole: bool
+    results: Sequence[Result], figures: Figures, comparable: Comparability, whole: bool
 ) -> Iterator[Row]:
     for method in dict.fromkeys(result.run.method for result in results):
         cells = _cells([result for result in results if result.run.method == method], figures)
-        unchanged = method in standing["unchanged"]
-        yield Row(method, cells, changed=bool(standing["name"]) and not unchanged)
-        known = PUBLISHED[standing["name"]].get(method, {}) if unchanged else {}
+        unchanged = method in comparable.unchanged
+        yield Row(method, cells, changed=bool(comparable.name) and not unchanged)
+        known = PUBLISHED[comparable.name or ""].get(method, {}) if unchanged else {}
         theirs = {k: Cell(v) for k, v in known.items() if k in cells and (whole or k != MEAN)}
         if whole and len(cells) == 2 and MEAN in known:  # one column, which is the mean
             theirs = dict.fromkeys(cells, Cell(known[MEAN]))

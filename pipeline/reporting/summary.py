@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from ..results import Result
+from ..store.results import Result
 
 
 def accuracy_text(metrics: Mapping[str, float], prefix: str = "") -> str:
@@ -14,7 +14,7 @@ def accuracy_text(metrics: Mapping[str, float], prefix: str = "") -> str:
 
 def result_rows(results: Sequence[Result]) -> list[list[str]]:
     """A header, then a row for each run."""
-    held_out = any("held_out" in result.evaluation for result in results)
+    held_out = any(result.evaluation.has_held_out_images for result in results)
     header = ["task", "seed", "method", "accuracy (95% interval)", "class mean"]
     rows = [[*header, *(["held out"] if held_out else []), "label-free score", "recommended"]]
     for result in results:
@@ -25,7 +25,7 @@ def result_rows(results: Sequence[Result]) -> list[list[str]]:
                 *(f"{run.source} to {run.target}", str(run.seed), run.method),
                 *(accuracy_text(metrics), "" if class_mean is None else f"{class_mean:.1f}"),
                 *([accuracy_text(metrics, "held_out/")] if held_out else []),
-                *(f"{result.label_free['score']:.3f}", "yes" if result.recommended else ""),
+                *(f"{result.label_free.score:.3f}", "yes" if result.recommended else ""),
             ]
         )
     return rows

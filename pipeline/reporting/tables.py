@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..results import Result
+from ..store.results import Result
 
 COLUMNS = (
     *("source", "target", "method", "seed"),

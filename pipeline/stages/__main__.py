@@ -6,9 +6,12 @@ import sys
 from argparse import ArgumentParser
 from importlib import import_module
 
-from ..common.lifetime import end_with_parent
-from ..common.messages import plain_messages
-from ..common.stage import Stage
+from pcam.errors import UserError
+
+from ..process.lifetime import end_with_parent
+from ..process.messages import plain_messages
+from ..store.code import CodeHash
+from ..store.stage import Stage
 
 
 def main() -> None:
@@ -20,8 +23,14 @@ def main() -> None:
     parser.add_argument("--seed", type=int)
     given = {key: value for key, value in vars(parser.parse_args()).items() if value is not None}
     with plain_messages():
-        stage = Stage()  # first, to see the code as it is about to be imported
-        import_module(f".{given.pop('stage')}", __package__).run(stage, **given)
+        stage, name = Stage(), given.pop("stage")
+        if name != "code":
+            if not CodeHash.file(name).exists():
+                raise UserError(
+                    f"{CodeHash.file(name)} is missing. Run `pcam init`, then run again."
+                )
+            stage.code(CodeHash.read(CodeHash.file(name)).files)
+        import_module(f".{name}", __package__).run(stage, **given)
         stage.verify()
 
 

@@ -5,40 +5,41 @@ from pathlib import Path
 
 import numpy as np
 
-from pcam.errors import UserError
-from pcam.formats import read_json
-
-from ..common import layout
-from ..common.stage import Stage
-from ..common.tables import read_table, write_table
+from ..store import layout
+from ..store.features import TargetFeatures
+from ..store.method_code import read_method_plan
+from ..store.runs import RUN_FILE, Curves, ModelFacts, Predictions
+from ..store.stage import Stage
 
 
 def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
     this = layout.Run(source, target, method, seed)
-    plan = read_json(stage.input(layout.plan(method) / "method.json"))
-    if edited := [name for name, was in plan["code"].items() if stage.code_hash(name) != was]:
-        raise UserError(f"{', '.join(edited)} changed since `validate` ran. Run again.")
-    stage.param(f"method.{method}")
+    plan = read_method_plan(stage, method)
     source_model = stage.input(layout.source_model(source, seed))
     features = stage.input(layout.features(source, target, seed))
     if method == layout.BASELINE:
-        _copy_source_model(this, source_model, features)
+        _copy_source_model(this, source_model, TargetFeatures(features))
     else:
-        from ..adaptation import adapt  # not at the top: the baseline needs no torch
+        from ..training.adapting import adapt  # not at the top: the baseline needs no torch
 
         adapt(stage, this, plan)
 
 
-def _copy_source_model(this: layout.Run, source_model: Path, features: Path) -> None:
+def _copy_source_model(this: layout.Run, source_model: Path, target: TargetFeatures) -> None:
     for folder, names in (
         (this.model, ("model.json", "model.safetensors")),
-        (this.record, ("run.json", "curves.parquet")),
+        (this.record, (RUN_FILE, Curves.FILE)),
     ):
         folder.mkdir(parents=True, exist_ok=True)
         for name in names:
             shutil.copyfile(source_model / name, folder / name)
-    predictions = read_table(features / "target.parquet", "probabilities", "features", "reference")
-    margin = (1 - read_json(this.model / "model.json")["preprocessing"]["centre_crop"]) / 2
+    margin = (1 - ModelFacts.of(this.model).preprocessing.centre_crop) / 2
     box = np.array([margin, margin, 1 - margin, 1 - margin], dtype=np.float32)
-    predictions["box"] = np.tile(box, (len(predictions["features"]), 1))
-    write_table(this.record / "predictions.parquet", predictions)
+    Predictions.write(
+        this.record,
+        probabilities=target.probabilities,
+        features=target.features,
+        reference=target.reference,
+        box=np.tile(box, (len(target.features), 1)),
+        round_labels=target.probabilities.argmax(axis=1)[:, None],
+    )

@@ -1,52 +1,42 @@
 """Fetches a backbone and converts it once, so that no later stage needs the network."""
 
 from pathlib import Path
-from typing import Any
 
-from pcam.formats import read_json, write_json
+from pcam.formats import write_json
 
-from ..common import layout
-from ..common.stage import Stage
+from ..store import layout
+from ..store.plans import BackbonePlan
+from ..store.stage import Stage
 
 
 def run(stage: Stage, method: str | None = None) -> None:
     """The workspace's, or the one that `method` has for itself, if any."""
     if method is None:
-        _convert(stage, stage.param("backbone"), stage.param("preprocessing"), layout.BACKBONE)
+        plan = BackbonePlan(**{key: stage.param(key) for key in ("backbone", "preprocessing")})
+        _convert(stage, plan, layout.BACKBONE)
         return
-    own, folder = (
-        read_json(stage.input(layout.plan(method) / "backbone.json")),
+    plan, folder = (
+        BackbonePlan.read(stage.input(BackbonePlan.file(method))),
         layout.own_backbone(method),
     )
-    write_json(folder / "wanted.json", own)
-    if own["backbone"] is not None:
-        _convert(stage, own["backbone"], own["preprocessing"] or {}, folder)
+    plan.write(folder / "wanted.json")
+    if plan.backbone is not None:
+        _convert(stage, plan, folder)
 
 
-def _convert(stage: Stage, given: Any, preprocessing: dict[str, Any], folder: Path) -> None:
+def _convert(stage: Stage, plan: BackbonePlan, folder: Path) -> None:
     # Imported here, as most methods have no backbone of their own.
     from safetensors.torch import save_file
 
+    from pcam.recipe.backbones import PreprocessingSettings, prepare_backbone
     from pcam.settings import parse
-    from pcam.vit.backbone import BackboneSettings, load_backbone
+    from pcam.vit.backbone import BackboneSettings
 
-    settings = parse(BackboneSettings, given, "backbone")
+    settings = parse(BackboneSettings, plan.backbone, "backbone")
     if (local := settings.local_path()) is not None:
         stage.input(local)
-    backbone = load_backbone(settings)
-    description = {
-        "name": settings.name,
-        "pretrained": settings.weights != "random",
-        "blocks": len(backbone.vit.blocks),
-        "architecture": backbone.architecture.model_dump(mode="json"),
-        "preprocessing": {
-            "size": settings.image_size,
-            "mean": backbone.mean,
-            "std": backbone.std,
-            **preprocessing,
-        },
-    }
-    write_json(folder / "backbone.json", description)
-    if description["pretrained"]:
-        weights = {key: value.contiguous() for key, value in backbone.vit.state_dict().items()}
-        save_file(weights, folder / "backbone.safetensors")
+    backbone = prepare_backbone(settings, parse(PreprocessingSettings, plan.preprocessing))
+    write_json(folder / layout.BACKBONE_CARD, backbone.card.model_dump(mode="json"))
+    if backbone.card.pretrained:
+        weights = {key: value.contiguous() for key, value in backbone.weights().items()}
+        save_file(weights, folder / layout.BACKBONE_WEIGHTS)

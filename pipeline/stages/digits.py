@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ..common.stage import Stage
+from ..store.stage import Stage
 
 FOLDER = Path("data/digits")
 

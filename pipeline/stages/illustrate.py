@@ -1,12 +1,12 @@
 """Draws the figures of a task's runs, for its first seed."""
 
-from ..common import layout
-from ..common.stage import Stage
-from ..figures.charts import feature_charts, training_charts
-from ..figures.class_charts import class_charts
-from ..figures.evidence import Domains, Evidence
-from ..figures.galleries import galleries
-from ..markup import render
+from ..reporting.figures.charts import feature_charts, training_charts
+from ..reporting.figures.class_charts import class_charts
+from ..reporting.figures.galleries import galleries
+from ..reporting.figures.outputs import RunOutputs, TaskOutputs
+from ..reporting.markup import render
+from ..store import layout
+from ..store.stage import Stage
 
 
 def run(stage: Stage, source: str, target: str) -> None:
@@ -14,15 +14,15 @@ def run(stage: Stage, source: str, target: str) -> None:
     for path in (layout.index(source), layout.index(target), layout.features(source, target, seed)):
         stage.input(path)
     baseline = layout.Run(source, target, layout.BASELINE, seed)
-    domains = Domains(baseline, stage.param("data.class_mapping"))
+    task = TaskOutputs(baseline, stage.param("data.class_mapping"))
     for method in stage.param("methods"):
-        evidence = Evidence(baseline._replace(method=method), domains)
-        stage.input(evidence.run.record)
-        charts = [*training_charts(evidence), *feature_charts(evidence), *class_charts(evidence)]
+        outputs = RunOutputs(baseline._replace(method=method), task)
+        stage.input(outputs.run.record)
+        charts = [*training_charts(outputs), *feature_charts(outputs), *class_charts(outputs)]
         content = {
-            "title": evidence.run.title,
+            "title": outputs.run.title,
             "charts": charts,
-            "galleries": [*galleries(evidence)],
+            "galleries": [*galleries(outputs)],
         }
         folder = layout.figures(source, target) / method
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,51 +1,33 @@
-"""Decodes and hashes a domain's images.
+"""Decodes and hashes a domain's images."""
 
-Rows are in the order of their hashes, so that neither a file's name nor its folder, which hold
-its label, can reach training.
-"""
-
-import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from pcam.catalog import Entry, inspect_images, summarise
-from pcam.errors import UserError
-from pcam.formats import write_json
-from pcam.progress import Progress
+from pcam.catalog import Entry
+from pcam.catalog.domain import index_domain, valid_text
 
-from ..common import layout
-from ..common.stage import Stage
-from ..common.tables import write_table
-from ..listing import list_domain
-
-log = logging.getLogger(__name__)
+from ..store import layout
+from ..store.checks import write_summary
+from ..store.domains import Files, Images, Labels
+from ..store.stage import Stage
 
 
 def run(stage: Stage, section: str, name: str) -> None:
     given = stage.input(Path(stage.param(f"{section}.{name}")))
-    listing, label_problem = list_domain(given)
-    with Progress(f"indexing {name}", len(listing.entries)) as progress:
-        try:
-            inventory = inspect_images(
-                listing,
-                max_unreadable=stage.param("data.max_unreadable"),
-                progress=progress.advance,
-            )
-        except UserError as error:
-            raise UserError(f"{given}: {error}") from None
-    for skipped in inventory.skipped[:20]:
-        log.warning("%s: skipped %s (%s).", name, skipped.path, skipped.reason)
-    log.info("%s: %d images, %d skipped.", name, len(inventory.images), len(inventory.skipped))
-
-    images = sorted(inventory.images, key=lambda image: (image.sha256, image.entry.name))
-    entries, folder = [image.entry for image in images], layout.index(name, section)
-    columns = ("sha256", "width", "height")
-    write_table(folder / "images.parquet", {c: [getattr(i, c) for i in images] for c in columns})
-    write_table(folder / "labels.parquet", {"label": [_text(entry.label) for entry in entries]})
+    domain = index_domain(given, name, stage.param("data.max_unreadable"))
+    images, folder = domain.images, layout.index(name, section)
+    Images.write(
+        folder,
+        sha256=[image.sha256 for image in images],
+        width=[image.width for image in images],
+        height=[image.height for image in images],
+    )
+    Labels.write(folder, label=domain.labels)
+    entries = [image.entry for image in images]
     paths = [os.fsencode(path) for path in _lasting_paths(given, entries)]
-    write_table(folder / "files.parquet", {"path": paths, "name": [_text(e.name) for e in entries]})
-    write_json(folder / "summary.json", summarise(inventory) | {"label_problem": label_problem})
+    Files.write(folder, path=paths, name=[valid_text(entry.name) for entry in entries])
+    write_summary(folder, domain.summary)
 
 
 def _lasting_paths(given: Path, entries: list[Entry]) -> Iterator[Path]:
@@ -60,8 +42,3 @@ def _lasting_paths(given: Path, entries: list[Entry]) -> Iterator[Path]:
             yield entry.path
         else:
             yield given.parent / os.path.relpath(entry.path, given.parent.resolve())
-
-
-def _text(name: str | None) -> str | None:
-    """File names need not be valid UTF-8, and Parquet's text must."""
-    return name and os.fsencode(name).decode("utf-8", "backslashreplace")

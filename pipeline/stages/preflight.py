@@ -5,22 +5,25 @@ Training waits for `ready.json`, which never changes, so nothing seen here can r
 
 import logging
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from pcam.catalog import join_classes
+from pcam.catalog.domain import check_source
+from pcam.catalog.summary import Summary
 from pcam.errors import UserError
-from pcam.formats import read_json, write_json
+from pcam.formats import write_json
 
-from ..common import layout
-from ..common.stage import Stage
-from ..common.tables import read_table
+from ..store import layout
+from ..store.checks import BackboneDepth, Notes, read_summary
+from ..store.domains import Images
+from ..store.plans import MethodPlan
+from ..store.stage import Stage
 
 log = logging.getLogger(__name__)
 
 
 def run(stage: Stage) -> None:
     _check_depth(stage)
-    notes = [note for source in stage.param("sources") for note in _check_source(source)]
+    notes = [note for name in stage.param("sources") for note in check_source(name, _summary(name))]
     mapping, held_out = stage.param("data.class_mapping"), stage.param("held_out")
     for task in stage.param("tasks"):
         source, target = task["source"], task["target"]
@@ -32,40 +35,22 @@ def run(stage: Stage) -> None:
     notes = list(dict.fromkeys(notes))
     for note in notes:
         log.warning("%s", note)
-    write_json(layout.NOTES, {"notes": notes})
+    Notes(notes=notes).write(layout.NOTES)
     write_json(layout.READY, {"ready": True})
 
 
 def _check_depth(stage: Stage) -> None:
     trainings = {"pretrain": stage.param("pretrain")}
     for method in stage.param("methods"):
-        trainings[method] = read_json(layout.plan(method) / "method.json")["training"] or {}
+        trainings[method] = MethodPlan.read(MethodPlan.file(method)).training or {}
     for name, training in trainings.items():
-        own = layout.own_backbone(name) / "backbone.json"
-        blocks = read_json(own if own.exists() else layout.BACKBONE / "backbone.json")["blocks"]
+        own = layout.own_backbone(name) / layout.BACKBONE_CARD
+        blocks = BackboneDepth.read(own if own.exists() else layout.BACKBONE / own.name).blocks
         if training.get("frozen_blocks", 0) > blocks:
             raise UserError(
                 f"{name} would freeze {training['frozen_blocks']} blocks, and the backbone has "
                 f"{blocks}. Lower frozen_blocks in 'pretrain' and 'adapt'."
             )
-
-
-def _check_source(source: str) -> Iterator[str]:
-    summary = _summary(source)
-    if summary["label_problem"]:
-        raise UserError(summary["label_problem"])
-    if len(summary["classes"]) < 2:
-        raise UserError(
-            f"The source '{source}' needs labelled images of two classes or more, and has "
-            f"{len(summary['classes'])}. Give a folder of class folders, or a list with labels."
-        )
-    if summary["unlabelled"]:
-        yield f"{summary['unlabelled']} images of {source} have no label, and are not trained on."
-    if summary["conflicts"]:
-        yield (
-            f"{len(summary['conflicts'])} images of {source} have copies under other labels. "
-            "`pcam check` lists them."
-        )
 
 
 def _compare(source: str, target: str, section: str, mapping: Mapping[str, str]) -> Iterator[str]:
@@ -93,12 +78,12 @@ def _compare(source: str, target: str, section: str, mapping: Mapping[str, str])
         yield f"{title} has no labelled image of: {_some(join.source_only)}."
 
 
-def _summary(domain: str, section: str = "domains") -> dict[str, Any]:
-    return read_json(layout.index(domain, section) / "summary.json")
+def _summary(domain: str, section: str = "domains") -> Summary:
+    return read_summary(layout.index(domain, section))
 
 
 def _hashes(domain: str, section: str = "domains") -> set[str]:
-    return set(read_table(layout.index(domain, section) / "images.parquet", "sha256")["sha256"])
+    return set(Images(layout.index(domain, section)).sha256)
 
 
 def _some(names: list[str]) -> str:

@@ -4,8 +4,8 @@ import logging
 
 from pcam.errors import UserError
 
-from ..common.stage import Stage
-from ..publishing import publish
+from ..store.stage import Stage
+from ..tracking.publishing import publish
 
 log = logging.getLogger(__name__)
 

@@ -2,12 +2,12 @@
 
 from pcam.evaluation.label_free import Candidate
 from pcam.evaluation.verdict import decide
-from pcam.formats import read_json, write_json
 
-from ..common import layout
-from ..common.stage import Stage
-from ..common.tables import read_table
-from ..judging import read_judge
+from ..store import layout
+from ..store.judging import read_judge
+from ..store.runs import ModelFacts, Predictions
+from ..store.stage import Stage
+from ..store.verdicts import Verdict, Verdicts
 
 
 def run(stage: Stage, source: str, target: str) -> None:
@@ -15,13 +15,10 @@ def run(stage: Stage, source: str, target: str) -> None:
     for seed in stage.param("seeds"):
         candidates = {}
         for method in sorted(stage.param("methods"), key=lambda name: name != layout.BASELINE):
-            record = stage.input(layout.Run(source, target, method, seed).record)
-            table = read_table(record / "predictions.parquet", "probabilities", "reference")
-            candidates[method] = Candidate(
-                table["probabilities"].argmax(axis=1), table["reference"]
-            )
+            table = Predictions(stage.input(layout.Run(source, target, method, seed).record))
+            candidates[method] = Candidate(table.probabilities.argmax(axis=1), table.reference)
         baseline = layout.Run(source, target, layout.BASELINE, seed)
-        classes = read_json(stage.input(baseline.model / "model.json"))["classes"]
+        classes = ModelFacts.of(stage.input(baseline.model)).classes
         judge = read_judge(stage.input(layout.features(source, target, seed)))
-        verdicts[str(seed)] = decide(judge, candidates, classes)._asdict()
-    write_json(layout.verdict(source, target), {"seeds": verdicts})
+        verdicts[str(seed)] = Verdict(**decide(judge, candidates, classes)._asdict())
+    Verdicts(seeds=verdicts).write(layout.verdict(source, target))

@@ -1,19 +1,16 @@
 """A domain's reference features, once for all its tasks and seeds."""
 
-from pcam.data.image_set import ImageSet
-from pcam.data.views import Preprocessing
-from pcam.reference import Reference
+from pcam.reference import ReferenceFeatures
 
-from ..common import layout
-from ..common.domains import image_files
-from ..common.stage import Stage
-from ..common.tables import write_table
-from ..computing.inputs import describe_backbone, pretrained_vit, reference_settings
-from ..computing.runtime import runtime_of
+from ..store import layout
+from ..store.features import DomainReference
+from ..store.stage import Stage
+from ..training.inputs import read_backbone, read_images, reference_settings
+from ..training.processes import runtime_of
 
 
 def run(stage: Stage, name: str) -> None:
-    images = ImageSet(*image_files(stage, layout.index(name)))
-    loader = runtime_of(stage).loader(Preprocessing(**describe_backbone(stage)["preprocessing"]))
-    reference = Reference(images, loader, pretrained_vit(stage), reference_settings(stage))
-    write_table(layout.reference(name), {"reference": reference()})
+    images, backbone = read_images(stage, name), read_backbone(stage)
+    loader = runtime_of(stage).loader(backbone.card.preprocessing)
+    features = ReferenceFeatures(images, loader, backbone.untrained(), reference_settings(stage))
+    DomainReference.write(layout.reference(name), reference=features())

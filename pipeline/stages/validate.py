@@ -6,14 +6,26 @@ it keeps one method's stages cached when another is edited.
 
 import logging
 
-from pcam.formats import write_json
+from pydantic import BaseModel
 
-from ..common import layout
-from ..common.stage import CODE, Stage, file_hash
-from ..imports import import_closure
-from ..papers.standing import standing
-from ..schema import check_params
-from ..watching import check_data_paths, needed_watches
+from pcam.config.recipes import ResolvedRecipe
+from pcam.errors import UserError
+from pcam.formats import write_json
+from pcam.methods import BASELINE, NAMES, installed_methods, outside_address
+
+from ..config.comparability import comparability
+from ..config.schema import check_params
+from ..config.watching import (
+    Signature,
+    check_data_paths,
+    check_watched,
+    needed_watches,
+    signature,
+)
+from ..store import layout
+from ..store.method_code import look_in_workspace, method_hashes
+from ..store.plans import BackbonePlan, MethodPlan, PairingPlan, Values
+from ..store.stage import Stage
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +33,8 @@ log = logging.getLogger(__name__)
 def run(stage: Stage) -> None:
     for key in stage.params.keys() - {"runtime", "tracking"}:
         stage.param(key)
+    check_watched(stage.params)
+    look_in_workspace(stage)
     params, recipes = check_params(stage.params)
     check_data_paths(stage.params)
     for missing in sorted(set(needed_watches(stage.params)) - set(params.watch)):
@@ -30,20 +44,44 @@ def run(stage: Stage) -> None:
             missing,
         )
     for name in params.methods:
-        recipe = recipes[name]
-        files = import_closure(f"pcam.methods.{recipe.base}", CODE)
-        settings = recipe.settings.model_dump(mode="json")
-        plan = {
-            "base": recipe.base,
-            "resolution": recipe.input.resolution,
-            "settings": settings,
-            "training": recipe.training and recipe.training.model_dump(mode="json"),
-            "code": {path.as_posix(): file_hash(CODE / path) for path in sorted(files)},
-        }
-        write_json(layout.plan(name) / "method.json", plan)
-        own = recipe.input.model_dump(mode="json", exclude={"resolution"})
-        write_json(layout.plan(name) / "backbone.json", own)
-        write_json(layout.plan(name) / "pairing.json", {"pairing": settings.get("pairing")})
+        _write_plans(name, recipes[name])
+        _warn_of_own_inference(name, recipes[name])
     write_json(layout.REFERENCE_PLAN, params.reference.model_dump())
-    write_json(layout.BENCHMARK_PLAN, standing(params, recipes))
-    write_json(layout.CHECKS / "settings.json", {"valid": True})
+    comparability(params, recipes).write(layout.BENCHMARK_PLAN)
+    watched: dict[str, Signature] = {
+        name: Signature.read(layout.WATCHED / f"{name}.json") for name in params.watch
+    }
+    if "methods" in watched and watched["methods"] != signature("methods", stage.params):
+        raise UserError("A method's code changed while it was being checked. Run again.")
+    # Passed on in files that are always there, so that each stage can depend on its own.
+    for name in ("images", "weights"):
+        watched.get(name, Signature(signature=None)).write(layout.CHECKS / f"{name}.json")
+
+
+def _write_plans(name: str, recipe: ResolvedRecipe) -> None:
+    method = MethodPlan(
+        base=recipe.base,
+        resolution=recipe.resolution,
+        settings=recipe.settings.model_dump(mode="json"),
+        training=None if name == BASELINE else _values(recipe.training),
+        code=method_hashes(recipe.base),
+    )
+    own = BackbonePlan(
+        backbone=_values(recipe.backbone), preprocessing=_values(recipe.preprocessing)
+    )
+    for plan in (method, own, PairingPlan(pairing=_values(recipe.pairing))):
+        plan.write(plan.file(name))
+
+
+def _values(settings: BaseModel | None) -> Values | None:
+    return None if settings is None else settings.model_dump(mode="json")
+
+
+def _warn_of_own_inference(name: str, recipe: ResolvedRecipe) -> None:
+    loadable = recipe.base in NAMES or outside_address(recipe.base) in installed_methods().values()
+    if not (loadable or recipe.kind.predicts_as_plain_vit()):
+        log.warning(
+            "%s predicts in its own way, but its saved model will load as a plain ViT, also for "
+            "held-out images. Install it as an entry point in the group pcam.methods.",
+            name,
+        )

@@ -55,6 +55,7 @@ def test_summary(make):
         "imbalance": 3.0,
         "duplicates": [["cat/a.png", "dog/a.png"], ["dog/b.png", "loose.png"]],
         "conflicts": [["cat/a.png", "dog/a.png"]],
+        "label_problem": None,
     }
     text = describe(summary | {"skipped": summary["skipped"] * 25})
     for part in ("3.0 to 1", "cat/a.png = dog/a.png", "and 5 more"):

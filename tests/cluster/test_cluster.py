@@ -121,7 +121,7 @@ def test_both_workers_trained_at_once(lab):
 def test_mlflow_has_each_run_once_without_doubled_points(lab):
     import mlflow
 
-    client = mlflow.MlflowClient(lab.cluster.addresses["mlflow"])
+    client = mlflow.MlflowClient(lab.cluster.addresses.mlflow)
     runs = client.search_runs([client.get_experiment_by_name("pcam").experiment_id])
     assert sorted(
         (r.data.params["target"], r.data.params["method"], r.info.status) for r in runs
@@ -138,7 +138,7 @@ def test_mlflow_has_each_run_once_without_doubled_points(lab):
 
 def test_publish_goes_to_the_clusters_server(lab):
     output = call(Path(sys.executable).with_name("pcam"), "publish", cwd=lab.workspace)
-    assert f"0 of them just sent, at {lab.cluster.addresses['mlflow']}." in output
+    assert f"0 of them just sent, at {lab.cluster.addresses.mlflow}." in output
 
 
 def test_the_results_table_is_an_artifact(lab):
@@ -178,7 +178,7 @@ def test_through_a_remote_a_failed_stage_stops_only_what_needs_it(lab):
 
 
 def test_down_stops_what_up_started_and_leaves_the_workers(lab):
-    started = [processes.find(each) for each in lab.cluster.addresses["started"].values()]
+    started = [processes.find(each) for each in lab.cluster.addresses.started.values()]
     family = [member for each in started for member in (each, *each.children(recursive=True))]
     assert "up already" in lab.cluster.command("up")
     assert lab.cluster.command("down") == "Stopped: coordinator, mlflow, prefect.\n"

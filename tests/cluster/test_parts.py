@@ -11,7 +11,7 @@ import pytest
 
 from pcam.errors import UserError
 from pipeline.cluster import processes, servers
-from pipeline.cluster.addresses import write_addresses
+from pipeline.cluster.addresses import RECORD, ClusterRecord
 from pipeline.cluster.clone import Clone, check_out
 from pipeline.cluster.scheduling import schedule
 from pipeline.cluster.snapshot import Snapshot
@@ -91,11 +91,11 @@ def test_gpus_are_grouped_for_torchrun():
 def test_down_spares_a_process_that_only_has_the_same_id(workspace):
     command = [sys.executable, "-c", "import time; time.sleep(100)"]
     started = processes.start(command, workspace / "log", os.environ)
-    for born, stopped in ((started["born"] - 5, []), (started["born"], ["prefect"])):
-        record = {"host": socket.gethostname(), "started": {"prefect": started | {"born": born}}}
-        write_addresses(workspace, record)
+    for born, stopped in ((started.born - 5, []), (started.born, ["prefect"])):
+        named = {"prefect": started.model_copy(update={"born": born})}
+        ClusterRecord(host=socket.gethostname(), started=named).write(workspace / RECORD)
         assert servers.down(workspace) == stopped
-        assert psutil.pid_exists(started["pid"]) == (not stopped)
+        assert psutil.pid_exists(started.pid) == (not stopped)
 
 
 def test_what_up_starts_heeds_interrupts_though_up_ignores_them(tmp_path):

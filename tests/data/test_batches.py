@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
-from pcam.data.batches import Batches, Curriculum, Task
+from pcam.data.batches import Batches, RoundData, Task
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.data.views import WHOLE, Augmentation, Preprocessing
@@ -33,15 +33,13 @@ def numbers(images):
 @pytest.fixture
 def plain(tmp_path):
     source, target = numbered_set(tmp_path, range(6)), numbered_set(tmp_path, range(100, 103))
-    return Batches(
-        Task(source, torch.arange(6) + 10, target), Curriculum(), 4, 8, Augmentation(), 0
-    )
+    return Batches(Task(source, torch.arange(6) + 10, target), RoundData(), 4, 8, Augmentation(), 0)
 
 
 @pytest.fixture
 def augmented(tmp_path):
     task = Task(noise_set(tmp_path / "s", 5), torch.arange(5), noise_set(tmp_path / "t", 3, 1))
-    return Batches(task, Curriculum(), 4, 8, STRONG, 0)
+    return Batches(task, RoundData(), 4, 8, STRONG, 0)
 
 
 def test_a_batch_depends_on_its_seed_and_number_alone(augmented):
@@ -78,13 +76,13 @@ def test_without_a_target(plain):
 
 def test_pairs_keep_their_pseudo_labels_and_boxes(plain):
     left, right = [0, 0, 0.25, 1], [0.75, 0, 1, 1]
-    curriculum = Curriculum(
+    round_data = RoundData(
         pairs=torch.tensor([[0, 2], [1, 0], [5, 1], [5, 2]]),
         pseudo_labels=torch.tensor([7, 8, 9]),
         source_boxes=torch.tensor([left, right] * 3),
         target_boxes=torch.tensor([right, left, right]),
     )
-    batch = replace(plain, curriculum=curriculum)[0]
+    batch = replace(plain, round_data=round_data)[0]
     rows = zip(numbers(batch.source), numbers(batch.target), batch[3].tolist(), strict=True)
     assert sorted(rows) == [(0, 102, 9), (1, 100, 7), (5, 101, 8), (5, 102, 9)]
     for images, lit in [(batch.source, {1, 5}), (batch.target, {100, 102})]:

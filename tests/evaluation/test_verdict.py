@@ -8,7 +8,7 @@ from pcam.data.views import Preprocessing
 from pcam.evaluation.label_free import Candidate, Judge
 from pcam.evaluation.verdict import decide
 from pcam.evaluation.warnings import share_warnings
-from pcam.reference import Reference
+from pcam.reference import ReferenceFeatures
 from tests.toy import COLOURS, toy_method, toy_trainer
 
 CLASSES = ["a", "b", "c", "d"]
@@ -109,7 +109,9 @@ def test_an_uneven_target_that_the_source_model_also_sees_is_no_collapse():
 
 def test_a_run_on_corrupted_pseudo_labels_is_caught(task):
     loader = Loader(Preprocessing(size=16), torch.device("cpu"))
-    source, target = (Reference(d, loader, None)().numpy() for d in (task.source, task.target))
+    source, target = (
+        ReferenceFeatures(d, loader, None)().numpy() for d in (task.source, task.target)
+    )
     baseline, candidates = toy_method("source_only"), {}
     trainers = {"source_only": toy_trainer(baseline, task, steps=30, batch_size=9, lr=1e-2)}
     for name, noise in (("corrupted", 1), ("clean", 0)):
@@ -118,7 +120,7 @@ def test_a_run_on_corrupted_pseudo_labels_is_caught(task):
     for name, trainer in trainers.items():
         trainer.method.vit.load_state_dict(baseline.vit.state_dict())
         trainer.run()
-        candidates[name] = Candidate(trainer.outlook.logits.argmax(dim=1).numpy(), target)
+        candidates[name] = Candidate(trainer.inference.logits.argmax(dim=1).numpy(), target)
     judge = Judge(source, task.source_labels.numpy(), candidates["source_only"])
     found = decide(judge, candidates, COLOURS)
     assert found.recommended != "corrupted"

@@ -3,13 +3,13 @@ import math
 import pytest
 import torch
 
-from pcam.methods.adversarial import (
+from pcam.methods.parts.adversarial import (
     domain_loss,
     reversal_strength,
     reverse_gradient,
     transferability,
 )
-from pcam.methods.clustering import self_clustering_loss
+from pcam.methods.parts.clustering import self_clustering_loss
 from tests.methods import literal
 from tests.tiny import assert_close
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pcam.methods.focus.boxes import (
+from pcam.methods.parts.boxes import (
     bounding_boxes,
     crop_and_resize,
     heaviest_region,

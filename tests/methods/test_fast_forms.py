@@ -9,7 +9,7 @@ import torch
 from benchmarks.textbook import TEXTBOOK
 from pcam.methods import NAMES, find_method
 from pcam.methods.fftat import FFTAT, FFTATSettings
-from pcam.methods.guided_attention import flex_guided
+from pcam.methods.parts.guided_attention import flex_guided
 from pcam.vit import by_image
 from tests.methods import literal
 from tests.tiny import assert_close, gradients, random_images, randomise, tiny_batch, tiny_vit

@@ -5,10 +5,11 @@ import torch
 from torch.nn import functional as F
 
 import pcam
-from pcam.data.batches import Curriculum
+from pcam.data.batches import RoundData
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
-from pcam.methods.focus.locator import Locator
+from pcam.methods.parts.locator import LocatorSettings
+from pcam.methods.parts.prototype_locator import PrototypeLocator
 from tests.tiny import SIZE, assert_close, tiny_batch, tiny_vit
 from tests.toy import toy_classifier, toy_method, toy_trainer
 
@@ -29,7 +30,9 @@ def stock_patches(vit, views):
 @torch.no_grad()
 def test_maps_equal_a_calculation_on_stock_timm(task):
     vit = tiny_vit(family="registers").eval()
-    locator, source, target = Locator(vit, 3), LOADER.views(task.source), LOADER.views(task.target)
+    locator = PrototypeLocator(LocatorSettings())
+    source, target = LOADER.views(task.source), LOADER.views(task.target)
+    locator.copy_weights(vit, vit)
     locator.learn_classes(LOADER, source, task.source_labels)
     sample_maps = locator.learn_domain(LOADER, target)
 
@@ -42,14 +45,15 @@ def test_maps_equal_a_calculation_on_stock_timm(task):
     best = torch.stack(cosines).amax(dim=0)
     best = best - best.amin(dim=1, keepdim=True)
     expected = (best / best.amax(dim=1, keepdim=True)).reshape(-1, 1, 4, 4)
-    assert_close(locator(images), expected)
+    assert_close(locator.maps(vit, images), expected)
     assert_close(sample_maps, expected)
 
 
 def test_objects_that_fill_the_frame_are_left_whole(task):
     method = toy_method("pcam", **LOCATING, crop_below=0.01).eval()
-    curriculum = method.prepare(task, LOADER, Curriculum())
-    assert (curriculum.source_boxes, curriculum.target_boxes, method.locator) == (None,) * 3
+    round_data = method.prepare(task, LOADER, RoundData())
+    assert (round_data.source_boxes, round_data.target_boxes, method.locator.vit) == (None,) * 3
+    assert not method.locator.state_dict()
     assert toy_classifier(method, "pcam").predict(task.target.paths[0])[0].box == (0, 0, 24, 20)
 
 
@@ -63,7 +67,7 @@ def test_the_locator_stays_pretrained_and_is_saved_with_the_model(head, task, tm
     loaded = pcam.load(tmp_path)
     assert_close(loaded.method.locator.vit.blocks.state_dict(), pretrained.blocks.state_dict())
     boxes = [prediction.box for prediction in loaded.predict(task.target.paths)]
-    expected = trainer.curriculum.target_boxes * torch.tensor([24, 20, 24, 20])
+    expected = trainer.round_data.target_boxes * torch.tensor([24, 20, 24, 20])
     assert torch.tensor(boxes) == pytest.approx(expected, abs=0.51)
     assert len(set(boxes)) > 1
 

@@ -5,12 +5,12 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
-from pcam.data.batches import Curriculum, Task
+from pcam.data.batches import RoundData, Task
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
 from pcam.methods.cdtrans import CDTrans
-from pcam.methods.focus.boxes import crop_and_resize, scaled_maps
+from pcam.methods.parts.boxes import crop_and_resize, scaled_maps
 from pcam.methods.pcam import PCaM
 from pcam.pairing.pairs import PairingSettings, make_pairs
 from pcam.vit.blocks import run_vit
@@ -41,9 +41,9 @@ def task(tmp_path_factory):
 
 def two_rounds(method, task):
     """The curricula before and after the weights change."""
-    first = method.prepare(task, LOADER, Curriculum())
+    first = method.prepare(task, LOADER, RoundData())
     randomise(method, seed=1)
-    second = method.refresh(task, LOADER, first, method.survey(task.target, LOADER))
+    second = method.refresh(task, LOADER, first, method.predict_domain(task.target, LOADER))
     return first.state_dict(), second.state_dict()
 
 
@@ -92,9 +92,11 @@ def test_pairs_and_boxes_refresh_on_their_own(task, rollout, boxes, pairs):
 @pytest.mark.parametrize("refresh", [False, True])
 def test_cdtrans_starts_from_given_pairs(task, refresh):
     method = build(kind=CDTrans, refresh_pairs=refresh)
-    given = Curriculum(torch.tensor([[0, 0]]), torch.zeros(8, dtype=torch.long))
+    given = RoundData(torch.tensor([[0, 0]]), torch.zeros(8, dtype=torch.long))
     assert method.prepare(task, LOADER, given) is given
-    source, target = (method.survey(images, LOADER) for images in (task.source, task.target))
+    source, target = (
+        method.predict_domain(images, LOADER) for images in (task.source, task.target)
+    )
     fresh = make_pairs(
         source.features,
         task.source_labels,
@@ -102,11 +104,11 @@ def test_cdtrans_starts_from_given_pairs(task, refresh):
         target.probabilities,
         PairingSettings(),
     )
-    expected = Curriculum(fresh.pairs, fresh.pseudo_labels) if refresh else given
+    expected = RoundData(fresh.pairs, fresh.pseudo_labels) if refresh else given
     assert_close(method.refresh(task, LOADER, given, target).state_dict(), expected.state_dict())
 
 
-def test_reusing_the_survey_changes_no_curriculum(task):
+def test_reusing_the_targets_inference_changes_no_round(task):
     assert_close(
         two_rounds(build(rollout="self", focus_at_prediction=True), task),
         two_rounds(build(rollout="self", focus_at_prediction=False), task),
@@ -131,9 +133,9 @@ def test_prediction_is_plain_unless_it_is_to_focus():
     assert plain.infer(images).boxes.tolist() == [[0, 0, 1, 1]] * 3
     method = build(focus_at_prediction=True)
     canvas = random_images(3, size=SIZE * method.input_scale)
-    outlook = method.infer(canvas)
-    assert (outlook.boxes[:, 2:] - outlook.boxes[:, :2]).min() < 1
-    assert_close(outlook[:2], run_vit(method.vit, crop_and_resize(canvas, outlook.boxes, SIZE)))
+    inference = method.infer(canvas)
+    assert (inference.boxes[:, 2:] - inference.boxes[:, :2]).min() < 1
+    assert_close(inference[:2], run_vit(method.vit, crop_and_resize(canvas, inference.boxes, SIZE)))
     with torch.autocast("cpu", torch.bfloat16):
         assert method.infer(canvas).boxes.dtype == torch.float32
 
@@ -156,13 +158,17 @@ def test_zooming_closes_in_on_an_object(tmp_path, monkeypatch, settings, centre_
     images = ImageSet([tmp_path / "square.png"])
     method = build(focus_at_prediction=True, **{"box_margin": 0, "min_box_side": 0.5} | settings)
     monkeypatch.setattr(
-        method,
-        "rollout_maps",
-        lambda crops, _: scaled_maps(F.avg_pool2d(crops[:, 0], 4).flatten(1)),
+        method.locator,
+        "maps",
+        lambda _, crops, partners: scaled_maps(F.avg_pool2d(crops[:, 0], 4).flatten(1)),
     )
     loader = replace(LOADER, preprocessing=Preprocessing(size=SIZE, centre_crop=centre_crop))
-    curriculum = method.prepare(Task(images, torch.tensor([0]), images), loader, Curriculum())
-    found = curriculum.source_boxes, curriculum.target_boxes, method.survey(images, loader).boxes
+    round_data = method.prepare(Task(images, torch.tensor([0]), images), loader, RoundData())
+    found = (
+        round_data.source_boxes,
+        round_data.target_boxes,
+        method.predict_domain(images, loader).boxes,
+    )
     assert_close(torch.cat(found), torch.tensor([box] * 3))
 
 
@@ -185,7 +191,9 @@ def test_weighing_fades_each_patch_by_its_rollout():
 def test_an_explanation_ends_in_the_box_of_the_prediction(tmp_path):
     method, images = build(focus_at_prediction=True).eval(), noise_set(tmp_path, 5)
     loader = Loader(Preprocessing(size=SIZE, centre_crop=0.8), torch.device("cpu"))
-    found = method.explain(images, torch.tensor([3, 1]), loader)
-    assert found["zoom_maps"].shape == (2, method.settings.zooms + 1, 4, 4)
-    assert_close(found["zoom_boxes"][:, 0], torch.tensor([[0.1, 0.1, 0.9, 0.9]] * 2))
-    assert_close(found["zoom_boxes"][:, -1], method.survey(images, loader).boxes[[3, 1]])
+    (found,) = method.explain(images, torch.tensor([3, 1]), loader)
+    assert found.maps.shape == (2, method.settings.zooms + 1, 4, 4)
+    assert_close(torch.tensor(found.boxes[:, 0]), torch.tensor([[0.1, 0.1, 0.9, 0.9]] * 2))
+    assert_close(
+        torch.tensor(found.boxes[:, -1]), method.predict_domain(images, loader).boxes[[3, 1]]
+    )

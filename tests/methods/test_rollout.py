@@ -3,8 +3,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pcam.methods.focus.loss import focus_loss
-from pcam.methods.focus.rollout import rollouts
+from pcam.methods.parts.focus_loss import focus_loss
+from pcam.methods.parts.rollout import rollouts
 from tests.methods import literal
 from tests.tiny import FAMILIES, assert_close, random_images, tiny_vit
 

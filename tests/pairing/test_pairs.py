@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from pcam.pairing.neighbours import find_neighbours
 from pcam.pairing.pairs import PairingSettings, filter_pairs, make_pairs
-from pcam.pairing.pseudo_labels import corrupt, kmeans_labels
+from pcam.pseudo_labels.kmeans import corrupt, kmeans_labels
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 seeds, counts = st.integers(0, 10**6), st.integers(1, 20)

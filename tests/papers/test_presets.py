@@ -7,18 +7,20 @@ from pathlib import Path
 
 import pytest
 
+from pcam.config.benchmarks import BENCHMARKS
+from pcam.config.presets import preset_text
+from pcam.config.yaml_text import parse_yaml
 from pcam.errors import UserError
 from pcam.methods import NAMES
 from pipeline.commands import init
-from pipeline.common.params import read_params
-from pipeline.editing import ParamsEditor, parse_yaml
-from pipeline.papers.benchmarks import BENCHMARKS
-from pipeline.papers.data_sets import write_lists
-from pipeline.papers.published import MEAN, PUBLISHED
-from pipeline.papers.standing import standing
-from pipeline.presets import preset_text, study_names, study_text
-from pipeline.schema import check_params
-from pipeline.watching import check_data_paths
+from pipeline.config.comparability import comparability
+from pipeline.config.data_sets import write_lists
+from pipeline.config.editing import ParamsEditor
+from pipeline.config.schema import check_params
+from pipeline.config.studies import study_names, study_text
+from pipeline.config.watching import check_data_paths
+from pipeline.reporting.published import MEAN, PUBLISHED
+from pipeline.store.params import read_params
 from tests.browser import problems_in
 from tests.preloaded import preloaded_python
 from tests.toy import write_domain
@@ -124,14 +126,14 @@ def test_a_preset_runs_through_the_whole_dag(name, python, tmp_path):
     ("name", "tasks"),
     {"office31": 6, "office-home": 12, "visda": 1, "domainnet": 30, "aid-nwpu": 1}.items(),
 )
-def test_a_preset_has_all_tasks_and_its_own_standing(name, tasks):
+def test_a_preset_has_all_tasks_and_is_comparable_to_the_papers(name, tasks):
     params, recipes = check_params(edited(name))
     assert len(params.tasks) == tasks
-    assert standing(params, recipes) == {"name": name, "unchanged": params.methods}
+    assert dict(comparability(params, recipes)) == {"name": name, "unchanged": params.methods}
     assert recipes["pcam"].training.lr == (8e-3 if name == "visda" else 3e-3)
     fftat = recipes["fftat"]
     assert fftat.training.warmup * fftat.training.steps == 500
-    assert (fftat.input.backbone.image_size, fftat.settings.fusion) == (256, 1)
+    assert (fftat.backbone.image_size, fftat.settings.fusion) == (256, 1)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +150,7 @@ def test_a_preset_has_all_tasks_and_its_own_standing(name, tasks):
 )
 def test_a_change_marks_the_methods_that_it_touches(assignment, changed):
     params, recipes = check_params(edited("office31", assignment))
-    assert set(params.methods) - set(standing(params, recipes)["unchanged"]) == changed
+    assert set(params.methods) - set(comparability(params, recipes).unchanged) == changed
 
 
 def test_published_rows_average_to_their_means():
@@ -208,7 +210,8 @@ def test_a_variant_inherits_from_its_base():
     ours, base = recipes["short"], recipes["fftat"]
     assert ours.settings == base.settings.model_copy(update={"graph": False})
     assert ours.training == base.training.model_copy(update={"steps": None, "epochs": 2})
-    assert ours.input == base.input.model_copy(update={"resolution": 0.5})
+    assert (ours.resolution, ours.backbone) == (0.5, base.backbone)
+    assert base.backbone is not None
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 import pcam
-from pipeline.editing import ParamsEditor
-from pipeline.workspace import set_up
+from pipeline.config.editing import ParamsEditor
+from pipeline.config.workspace import set_up
 from tests.preloaded import preloaded_python
 from tests.toy import write_domain
 from tests.workspaces import (
@@ -24,6 +24,7 @@ from tests.workspaces import (
     copy_sources,
     dvc,
     environment,
+    examples,
     mlflow_runs,
     read_rows,
     stages_run,
@@ -97,6 +98,16 @@ def test_editing_fftat_or_what_it_extends_reruns_fftat_alone(workspace):
     assert training_run(dvc(workspace, "repro", "adapt")) == {FFTAT}
 
 
+def test_adding_a_method_or_editing_the_report_trains_nothing(workspace):
+    dvc(workspace, "repro", "report")
+    (workspace / "pcam/methods/entropy.py").write_text(
+        examples("extending.md")[0] + "METHOD = Entropy"
+    )
+    with (workspace / "pipeline/reporting/summary.py").open("a") as file:
+        file.write("# edited\n")
+    assert stages_run(dvc(workspace, "repro", "report")) == {"code", "validate", "report"}
+
+
 def test_a_killed_run_shows_live_curves_and_resumes_to_the_same_weights(workspace):
     change(workspace, "method.fftat.training.steps=150")
     dvc(workspace, "repro", FFTAT)
@@ -143,10 +154,15 @@ def test_a_stage_on_two_processes_counts_each_image_once(workspace):
 
 
 def test_other_weights_from_the_same_settings_get_their_own_mlflow_run(workspace):
-    """The test above trained pcam again, on two processes."""
     change(workspace, "runtime={}")
-    before = {run.info.run_id for run in mlflow_runs(workspace)[1]}
+    dvc(workspace, "repro", "--force", "--single-item", PCAM)
     dvc(workspace, "repro")
+    before, weights = {run.info.run_id for run in mlflow_runs(workspace)[1]}, weights_in(workspace)
+    change(workspace, "runtime.processes=2")  # no cache key, but it rounds differently
+    dvc(workspace, "repro", "--force", "--single-item", PCAM, PCAM_PYTHON=sys.executable)
+    change(workspace, "runtime={}")
+    dvc(workspace, "repro")
+    assert weights_in(workspace)["pcam"] != weights["pcam"]
     client, runs = mlflow_runs(workspace)
     (new,) = (run for run in runs if run.info.run_id not in before)
     (stored,) = Path(client.download_artifacts(new.info.run_id, "model")).rglob("*.safetensors")
@@ -167,7 +183,8 @@ def test_corrupted_pseudo_labels_draw_a_warning_in_the_terminal_the_report_and_m
 
 def test_a_template_edited_during_a_stage_fails_it(workspace):
     program = (
-        "from pipeline.common.stage import Stage; stage = Stage(); import pipeline.markup; "
-        "open('pipeline/markup/style.css', 'a').write(' '); stage.verify()"
+        "from pipeline.store.stage import Stage; from pipeline.store.code import CodeHash; "
+        "stage = Stage(); stage.code(CodeHash.of(['pipeline.stages.report']).files); "
+        "open('pipeline/reporting/markup/style.css', 'a').write(' '); stage.verify()"
     )
     assert "style.css changed" in call(sys.executable, "-c", program, cwd=workspace, status=1)

@@ -2,17 +2,21 @@
 
 import json
 import logging
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
+from pcam.config.presets import preset_names, preset_text
+from pcam.config.yaml_text import parse_yaml
+from pcam.errors import UserError
 from pipeline.cli import main
-from pipeline.editing import ParamsEditor, parse_yaml
-from pipeline.presets import preset_names, preset_text
-from pipeline.schema import check_params
-from pipeline.spreadsheet import text_cell
-from pipeline.workspace import set_up
+from pipeline.config.editing import ParamsEditor, differences
+from pipeline.config.schema import check_params
+from pipeline.config.templates import refuse_outdated_dag
+from pipeline.config.workspace import set_up
+from pipeline.reporting.spreadsheet import text_cell
 from tests.toy import toy_classifier, toy_method, write_domain
 from tests.workspaces import ROOT, call, read_rows
 
@@ -64,6 +68,8 @@ def test_help_imports_nothing_heavy():
         (["--set", "runtime.device=cuda:99"], "99"),
         (["--set", "runtime.processes=7"], "7 processes cannot share"),
         (["--set", "domains={a: ~/a, b: b}"], "Write the whole path"),
+        (["--set", "watch=['a; ls']"], "'watch.0' cannot be"),
+        (["--methods", "mine", "--set", "method.mine.base=absent:Mine"], "No module named"),
         (["--methods", "ftat"], "Did you mean 'fftat'?"),
         (["--preset", "cpuu"], "Did you mean 'cpu'?"),
         (["--source", "nowhere"], "nowhere does not exist"),
@@ -110,6 +116,32 @@ def test_init_keeps_edits_and_says_so(capsys):
     assert [path.read_text()[-7:] for path in edited] == ["# mine\n"] * 2
     assert "Keeping your own work/dvc.yaml" in capsys.readouterr().err
     assert "not from the preset 'cpu'" in refusal(capsys, "init", "work", "--preset", "cpu")
+
+
+def test_another_versions_dag_is_refused_until_init_updates_it(capsys):
+    main(["init", "work"])
+    dag = Path("work/dvc.yaml")
+    current = dag.read_text()
+    dag.write_text(
+        re.sub(r"\(\w+\)", "(older)", current, count=1) + "\nartifacts: {mine: {path: a}}\n"
+    )
+    with pytest.raises(UserError, match="run pcam init"):
+        refuse_outdated_dag(Path("work"))
+    edited = dag.read_text()
+    main(["init", "work"])
+    refuse_outdated_dag(Path("work"))
+    assert parse_yaml(dag.read_text()) == parse_yaml(current) | {
+        "artifacts": {"mine": {"path": "a"}}
+    }
+    assert Path("work/.pcam/dvc.1.yaml").read_text() == edited
+
+
+def test_the_gpu_preset_is_the_cpu_preset_with_its_changes():
+    cpu, gpu = (parse_yaml(preset_text(name)) for name in ("cpu", "gpu"))
+    changed = {line.partition(":")[0] for line in differences(cpu, gpu)}
+    stated = parse_yaml((ROOT / "pcam/config/presets/gpu.yaml").read_text())
+    assert changed == stated.keys() - {"extends"} | {"preset"}
+    assert (gpu["preset"], gpu["backbone"]["image_size"]) == ("gpu", 224)
 
 
 def test_replaced_settings_are_kept_as_a_copy():

@@ -1,51 +1,63 @@
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
+from pcam.config.yaml_text import parse_yaml
 from pcam.methods import NAMES
-from pipeline.editing import parse_yaml
-from pipeline.imports import import_closure
-from tests.workspaces import ROOT
+from pipeline.stages.code import stage_hashes
+from pipeline.store.imports import import_closure
+from tests.workspaces import ROOT, call
 
 STAGES = {
     name: stage.get("do", stage)
     for name, stage in parse_yaml((ROOT / "dvc.yaml").read_text())["stages"].items()
 }
-CACHED = [name for name, stage in STAGES.items() if not stage.get("always_changed")]
-# These hold names and messages, and cannot change a result.
-INERT = re.compile(r".*/__init__\.py|pcam/errors\.py|pcam/progress\.py")
+HASHES = stage_hashes()
 
 
-def imports_of(name):
+def stages_importing(prefix):
+    return {name for name, code in HASHES.items() if any(f.startswith(prefix) for f in code.files)}
+
+
+@pytest.mark.parametrize("name", sorted(STAGES.keys() - {"code"}))
+def test_a_stage_depends_on_its_own_hash_and_on_no_source(name):
     module = re.search(r"stage\.sh (\w+)", STAGES[name]["cmd"])[1]
-    imported = import_closure(f"pipeline.stages.{module}", ROOT)
-    if name == "extract":  # loading the source model imports its method by name
-        imported |= import_closure("pcam.methods.source_only", ROOT)
-    return imported
+    code = [dep for dep in STAGES[name]["deps"] if "code" in dep]
+    assert code == [f"out/code/{module}.json"]
+    assert f"pipeline/stages/{module}.py" in HASHES[module].files
 
 
-def code_of(name):
-    deps = STAGES[name]["deps"]
-    return [Path(dep.removeprefix("${code}/")) for dep in deps if dep.startswith("${code}")]
+def test_no_source_file_is_named():
+    assert STAGES["code"]["deps"] == ["${code}/pcam", "${code}/pipeline"]
+    assert ".py" not in (ROOT / "dvc.yaml").read_text()
 
 
-@pytest.mark.parametrize("name", CACHED)
-def test_a_stage_depends_on_all_that_it_imports(name):
-    needed = [path for path in imports_of(name) if not INERT.fullmatch(path.as_posix())]
-    assert [p for p in needed if not any(map(p.is_relative_to, code_of(name)))] == []
-
-
-@pytest.mark.parametrize("name", CACHED)
-def test_a_stage_depends_on_no_code_that_it_does_not_import(name):
-    imported = imports_of(name)
-    assert [dep for dep in code_of(name) if not any(p.is_relative_to(dep) for p in imported)] == []
+@pytest.mark.parametrize("name", ["pretrain", "report"])
+def test_a_hash_covers_all_that_python_really_imports(name):
+    program = f"import sys, pipeline.stages.{name}\n"
+    program += "for module in [*sys.modules.values()]: print(getattr(module, '__file__', ''))"
+    files = [Path(line) for line in call(sys.executable, "-c", program, cwd=ROOT).splitlines()]
+    ours = {
+        f.relative_to(ROOT).as_posix()
+        for f in files
+        if {ROOT / "pcam", ROOT / "pipeline"} & {*f.parents}
+    }
+    assert len(ours) > 10
+    assert ours <= HASHES[name].files.keys()
 
 
 def test_only_validate_depends_on_an_adapting_method():
-    files = [Path(f"pcam/methods/{name}.py") for name in NAMES[1:]]
-    depending = [n for n in CACHED if any(f.is_relative_to(d) for f in files for d in code_of(n))]
-    assert depending == ["validate"]
+    for name in NAMES[1:]:
+        assert stages_importing(f"pcam/methods/{name}.py") == {"validate"}
+
+
+def test_the_report_and_its_templates_reach_no_training():
+    assert stages_importing("pipeline/reporting/") == {"illustrate", "report"}
+    assert stages_importing("pipeline/reporting/markup/style.css") == {"illustrate", "report"}
+    assert stages_importing("pipeline/tracking/") == {"publish"}
+    assert stages_importing("pcam/config/presets/") == {"validate"}
 
 
 def test_no_stage_that_trains_or_chooses_depends_on_target_labels():
@@ -67,4 +79,6 @@ def test_the_closure_follows_relative_and_nested_imports(tmp_path):
     (tmp_path / "top/inner").mkdir(parents=True)
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert import_closure("top.inner.first", tmp_path) == set(map(Path, list(files)[:4]))
+    assert import_closure(["top.inner.first"], {"top": tmp_path}.get) == set(
+        map(Path, [*files][:4])
+    )

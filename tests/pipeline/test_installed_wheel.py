@@ -10,12 +10,13 @@ from types import SimpleNamespace
 
 import onnxruntime
 import pytest
+from threadpoolctl import threadpool_limits
 
 import pcam
 from pcam.methods import NAMES
-from pipeline.common.tables import read_table
+from pipeline.store.tables import read_table
 from tests.preloaded import preloaded_python
-from tests.toy import write_domain
+from tests.toy import same_weights, write_domain
 from tests.workspaces import (
     SMALL,
     call,
@@ -24,6 +25,7 @@ from tests.workspaces import (
     install,
     mlflow_runs,
     read_rows,
+    small_settings,
     stages_run,
 )
 
@@ -66,6 +68,7 @@ def user(tmp_path_factory):
 def test_the_wheel_claims_no_common_name(user):
     top = {name.split("/")[0] for name in user.wheel_names if ".dist-info" not in name}
     assert top == {"pcam", "pcam_pipeline"}
+    assert any("run pcam init" in name for name in user.wheel_names)  # for older workspaces
     assert (user.workspace / ".pcam/code/pcam").resolve().is_relative_to(user.home / "env")
 
 
@@ -95,6 +98,14 @@ def test_accuracies_are_those_of_the_saved_models(user):
             assert float(details[method][f"{prefix}accuracy"]) == 100 * right / len(labels)
         assert row["accuracy"] == f"{float(details[method]['accuracy']):.2f}"
     assert user.rows["source_only"]["accuracy"] == "100.00"
+
+
+@pytest.mark.parametrize("method", NAMES)
+def test_adapt_gives_the_weights_of_the_stages(method, user):
+    settings = small_settings("data.max_unreadable=0.1")
+    with threadpool_limits(1):  # as the stages were
+        model = pcam.adapt(user.source, user.target, method, preset="cpu", settings=settings)
+    assert same_weights(model, pcam.load(user.workspace / user.rows[method]["model"]))
 
 
 def test_oddities_are_reported_before_training(user):

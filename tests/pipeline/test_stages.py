@@ -1,6 +1,7 @@
 """Single stages, called in this process."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,12 @@ from sklearn.datasets import load_digits
 import pcam
 from pcam.errors import UserError
 from pcam.formats import write_json
-from pipeline.common import layout
-from pipeline.common.stage import Stage
-from pipeline.common.tables import read_table, write_table
 from pipeline.stages import adapt, digits, evaluate, index, preflight
+from pipeline.store import layout
+from pipeline.store.checks import Notes
+from pipeline.store.plans import MethodPlan
+from pipeline.store.stage import Stage
+from pipeline.store.tables import read_table, write_table
 from tests.toy import COLOURS, write_domain
 
 PARAMS = {
@@ -37,6 +40,12 @@ def workspace(tmp_path, monkeypatch):
 
 def set_params(**changes):
     layout.PARAMS.write_text(json.dumps(PARAMS | changes))
+
+
+def write_card(run):
+    provenance = {"weights_sha256": "", "data": {}, "versions": {}}
+    card = {"classes": COLOURS, "preprocessing": {"centre_crop": 1}, "provenance": provenance}
+    write_json(run.model / "model.json", card)
 
 
 def indexed(*names):
@@ -66,7 +75,7 @@ def test_a_few_labels_are_scored_with_an_interval():
     set_params(domains={"b": "b.csv"}, data=data)
     indexed("b")
     run = layout.Run("a", "b", "pcam", 0)
-    write_json(run.model / "model.json", {"classes": COLOURS})
+    write_card(run)
     write_table(run.record / "predictions.parquet", {"probabilities": np.eye(3)[[1] * 18]})
     evaluate.run(Stage(), *run)
     assert json.loads((run.evaluation / "evaluation.json").read_text())["target"] == {
@@ -129,13 +138,15 @@ def test_an_input_edited_during_a_stage_fails_it(edit, named):
 
 
 def test_a_method_edited_since_its_plan_is_not_trained():
-    write_json(layout.plan("tvt") / "method.json", {"code": {"pcam/methods/tvt.py": "older"}})
-    with pytest.raises(UserError, match=r"tvt\.py changed since `validate`"):
+    code = {"pcam/methods/tvt.py": "older"}
+    plan = MethodPlan(base="tvt", resolution=1, settings={}, training={}, code=code)
+    plan.write(plan.file("tvt"))
+    with pytest.raises(UserError, match=r"tvt\.py changed since it was hashed"):
         adapt.run(Stage(), "a", "b", "tvt", 0)
 
 
 def test_a_matrix_of_several_parts_comes_back_whole(monkeypatch):
-    monkeypatch.setattr("pipeline.common.tables._ROWS_AT_A_TIME", 4)
+    monkeypatch.setattr("pipeline.store.tables._ROWS_AT_A_TIME", 4)
     matrix = np.arange(30, dtype=np.float32).reshape(10, 3)
     write_table(Path("table.parquet"), {"matrix": matrix, "name": list("abcdefghij")})
     table = read_table(Path("table.parquet"))
@@ -150,7 +161,7 @@ def test_the_oracle_is_scored_apart_from_the_kept_round():
         COLOURS.index(name) for name in read_table(layout.index("b") / "labels.parquet")["label"]
     ]
     run, kept = layout.Run("a", "b", "pcam", 0), [0] * 18
-    write_json(run.model / "model.json", {"classes": COLOURS})
+    write_card(run)
     columns = {"probabilities": np.eye(3)[kept], "round_labels": np.array([truth, kept]).T}
     write_table(run.record / "predictions.parquet", columns)
     evaluate.run(Stage(), *run)
@@ -159,9 +170,18 @@ def test_the_oracle_is_scored_apart_from_the_kept_round():
     assert scores["rounds"]["accuracy"] == pytest.approx([100, 100 / 3])
 
 
+def test_a_record_keeps_names_that_are_not_utf_8_and_refuses_damage():
+    notes = Notes(notes=[os.fsdecode(b"caf\xe9")])
+    notes.write(layout.NOTES)
+    assert Notes.read(layout.NOTES) == notes
+    write_json(layout.NOTES, {"notes": 3})
+    with pytest.raises(UserError, match="its 'notes' is missing or wrong"):
+        Notes.read(layout.NOTES)
+
+
 def test_a_table_from_the_future_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("pipeline.common.tables.FORMAT_VERSION", 2)
+        patch.setattr("pipeline.store.tables.FORMAT_VERSION", 2)
         write_table(Path("table.parquet"), {"a": [1]})
     with pytest.raises(UserError, match="Upgrade pcam"):
         read_table(Path("table.parquet"))

@@ -20,6 +20,10 @@ from ruamel.yaml import YAML
 import pcam
 from pcam.training.checkpoints import Checkpoints
 from pcam.training.trainer import Hooks
+from pipeline.reporting.figures.charts import feature_charts
+from pipeline.reporting.figures.galleries import galleries
+from pipeline.reporting.figures.outputs import RunOutputs, TaskOutputs
+from pipeline.store.layout import Run
 from tests.preloaded import preloaded_python
 from tests.releases.keepsakes import LOCATING, MODELS
 from tests.toy import toy_method, toy_trainer, write_domain
@@ -153,6 +157,22 @@ def test_its_logged_models_load_from_mlflow(release):
 def test_its_results_are_read_as_they_were_published(release, workspace):
     output = call(*PCAM, "publish", cwd=workspace, **release.variables)
     assert "3 runs of this workspace, 0 of them just sent" in output
+
+
+def test_its_figures_are_drawn_from_its_outputs(release, monkeypatch):
+    monkeypatch.chdir(release.workspace)
+    task = TaskOutputs(Run("a", "b", "source_only", 0), {})
+    for method in ("pcam", "fftat"):
+        outputs = RunOutputs(Run("a", "b", method, 0), task)
+        drawn = [*feature_charts(outputs), *(each for each in galleries(outputs) if each.cards)]
+        page = Path("out/figures/a/b", method, "section.html").read_text()
+        theirs = set(re.findall("<h4>(.+?)</h4>", page))
+        assert {each.title for each in drawn} <= theirs
+        assert {each.title for each in outputs.explanations.figures} == theirs & {
+            "Where it looks",
+            "Transferability",
+            "Transferability graph",
+        }
 
 
 def test_a_plain_repro_works_or_says_what_to_run(release, workspace):

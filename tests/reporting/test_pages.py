@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import pcam
-from pipeline.common.params import all_runs, read_params
-from pipeline.figures.class_charts import class_charts, class_means
+from pipeline.reporting.figures.class_charts import class_charts, class_means
 from pipeline.reporting.pages import write_pages
 from pipeline.reporting.paper_tables import paper_tables
-from pipeline.results import read_results
+from pipeline.store.params import all_runs, read_params
+from pipeline.store.plans import Comparability
+from pipeline.store.results import read_results
 from tests.browser import problems_in
 from tests.preloaded import preloaded_python
 from tests.workspaces import dvc, mlflow_runs, toy_workspace
@@ -89,7 +90,9 @@ def test_thirty_tasks_are_split_into_linked_pages(workspace, tmp_path):
                 for kind in ("models", "figures"):
                     if not (copy / kind / f"a/t{number}").exists():
                         (copy / kind / f"a/t{number}").symlink_to("b")
-        write_pages(tmp_path, results, paper_tables(results, {"name": None, "unchanged": []}), [])
+        write_pages(
+            tmp_path, results, paper_tables(results, Comparability(name=None, unchanged=[])), []
+        )
     page = tmp_path / "index.html"
     assert page.stat().st_size < 50_000
     assert [
@@ -101,16 +104,14 @@ def test_thirty_tasks_are_split_into_linked_pages(workspace, tmp_path):
 def test_of_345_classes_the_charts_show_the_worst():
     truth = np.arange(345).repeat(4)
     predicted = np.where(truth >= 340, truth - 100, truth)
-    domains = SimpleNamespace(
+    task = SimpleNamespace(
         classes=[f"class{n}" for n in range(345)],
         truth=truth,
         labelled=True,
-        target={"probabilities": np.eye(345)[truth]},
+        target=SimpleNamespace(probabilities=np.eye(345)[truth]),
     )
     run = SimpleNamespace(method="pcam")
-    charts = list(
-        class_charts(SimpleNamespace(run=run, domains=domains, predicted=predicted, insight={}))
-    )
+    charts = list(class_charts(SimpleNamespace(run=run, task=task, predicted=predicted, boxes={})))
     assert len(charts) == 3
     for chart in charts:
         shown = set(re.findall(r"class(\d+)<", chart.svg.decode()))

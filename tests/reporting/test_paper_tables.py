@@ -1,23 +1,30 @@
 import numpy as np
 import pytest
 
-from pipeline.common.layout import Run
-from pipeline.papers.benchmarks import BENCHMARKS
+from pcam.config.benchmarks import BENCHMARKS
 from pipeline.reporting.paper_tables import paper_tables
 from pipeline.reporting.typesetting import latex, markdown, write_tables
-from pipeline.results import Result
+from pipeline.store.evaluations import Evaluation
+from pipeline.store.layout import Run
+from pipeline.store.plans import Comparability
+from pipeline.store.results import Result
+from pipeline.store.verdicts import Verdict
 from tests.workspaces import read_rows
 
 TASKS = BENCHMARKS["office-home"].tasks
 FIGURES = np.random.default_rng(0).uniform(50, 90, (2, 12, 3))  # method, task, seed
 
 
+def scores(accuracy, **more):
+    unread = {"images": 1, "accuracy_low": 0, "accuracy_high": 0, "unscored": 0}
+    return {"accuracy": accuracy, "mean_class_accuracy": 0, "confusion": [], **unread, **more}
+
+
 def result(task, method, seed, accuracy, best="pcam", **more):
-    evaluation = {
-        "target": {"accuracy": accuracy},
-        "rounds": {"accuracy": [accuracy + 1, accuracy]},
-    }
-    return Result(Run(*task, method, seed), {}, evaluation | more, {"recommended": best})
+    rounds = {"accuracy": [accuracy + 1, accuracy], "mean_class_accuracy": []}
+    evaluation = Evaluation(**{"classes": [], "target": scores(accuracy), "rounds": rounds} | more)
+    verdict = Verdict(recommended=best, reason="", scores={}, warnings={})
+    return Result(Run(*task, method, seed), None, evaluation, verdict)
 
 
 def office_home(tasks=TASKS):
@@ -27,7 +34,7 @@ def office_home(tasks=TASKS):
         for t, task in enumerate(tasks)
         for seed in range(3)
     ]
-    return paper_tables(results, {"name": "office-home", "unchanged": ["pcam"]})
+    return paper_tables(results, Comparability(name="office-home", unchanged=["pcam"]))
 
 
 def test_means_and_deviations_are_over_seeds():
@@ -49,14 +56,15 @@ def test_the_published_mean_needs_all_tasks():
 
 
 def test_visda_is_by_class_and_its_mean_is_over_classes(tmp_path):
-    target = {"confusion": [[0, 0, 9], [0, 1, 1], [1, 1, 1], [1, 0, 1]], "mean_class_accuracy": 70}
+    confusion = [[0, 0, 9], [0, 1, 1], [1, 1, 1], [1, 0, 1]]
+    target = scores(0, confusion=confusion, mean_class_accuracy=70)
     more = {
         "classes": ["bus", "a_b & $c|"],
         "target": target,
-        "rounds": {"mean_class_accuracy": [75]},
+        "rounds": {"accuracy": [], "mean_class_accuracy": [75]},
     }
     results = [result(("synthetic", "real"), "pcam", 0, 0, **more)]
-    headline, oracle = paper_tables(results, {"name": "visda", "unchanged": ["pcam"]})
+    headline, oracle = paper_tables(results, Comparability(name="visda", unchanged=["pcam"]))
     assert markdown(headline).splitlines()[2:6] == [
         r"| Method | bus | a_b & $c\| | Mean |",
         "| --- | ---: | ---: | ---: |",
@@ -73,4 +81,4 @@ def test_visda_is_by_class_and_its_mean_is_over_classes(tmp_path):
 
 def test_without_labels_there_is_no_table():
     results = [result(TASKS[0], "pcam", 0, 0, target=None)]
-    assert paper_tables(results, {"name": None, "unchanged": []}) == []
+    assert paper_tables(results, Comparability(name=None, unchanged=[])) == []

@@ -24,7 +24,7 @@ def crash():
 
 
 def judged(name, task, checkpoints=None, on_point=None):
-    hooks = Hooks(checkpoints, on_point, lambda outlook: -outlook.logits.abs().sum().item())
+    hooks = Hooks(checkpoints, on_point, lambda inference: -inference.logits.abs().sum().item())
     return toy_trainer(toy_method(name), task, hooks=hooks, keep="best", rounds=3)
 
 
@@ -48,7 +48,7 @@ def test_a_crashed_run_resumes_to_the_same_result(name, step, task, tmp_path):
     resumed.run()
     assert same_weights(resumed.method, whole.method)
     assert resumed.curves.points == whole.curves.points
-    assert torch.equal(resumed.outlook.logits, whole.outlook.logits)
+    assert torch.equal(resumed.inference.logits, whole.inference.logits)
 
 
 def test_sigterm_saves_the_step_in_hand(task, tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from pcam.data.batches import Batches, Curriculum
+from pcam.data.batches import Batches, RoundData
 from pcam.data.views import Augmentation
 from pcam.errors import UserError
 from pcam.methods import NAMES
@@ -40,13 +40,13 @@ def test_loading_workers_change_nothing(task):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_each_method_learns_the_toy_task(name, task):
-    method = toy_method("source_only")
-    toy_trainer(method, task, steps=30, batch_size=9, lr=1e-2).run()
-    adapted = toy_method(name)
-    adapted.vit.load_state_dict(method.vit.state_dict())
-    trainer = toy_trainer(adapted, task, steps=10, batch_size=9)
+    """From random weights, which do no better than chance."""
+    method = toy_method(name).eval()
+    trainer = toy_trainer(method, task, steps=60, batch_size=9, lr=1e-2, rounds=4)
+    before = method.predict_domain(task.target, trainer._loader).logits.argmax(dim=1)
+    assert (before == task.source_labels).sum() <= 9
     trainer.run()
-    assert trainer.outlook.logits.argmax(dim=1).tolist() == task.source_labels.tolist()
+    assert trainer.inference.logits.argmax(dim=1).tolist() == task.source_labels.tolist()
 
 
 def test_sgd_steps_match_a_loop_by_hand(task):
@@ -55,7 +55,7 @@ def test_sgd_steps_match_a_loop_by_hand(task):
     settings = {"optimiser": "sgd", "lr": 0.1, "head_lr": 0.5, "weight_decay": 0.2, "clip": 0.5}
     toy_trainer(method, task, steps=3, warmup=0, augmentation={}, **settings).run()
 
-    batches = Batches(task, Curriculum(), 4, SIZE, Augmentation(), 0)
+    batches = Batches(task, RoundData(), 4, SIZE, Augmentation(), 0)
     velocity = {name: 0 for name, _ in by_hand.named_parameters()}
     for step, factor in enumerate([1, 0.75, 0.25]):
         batch = batches[step]
@@ -114,8 +114,8 @@ def test_pcam_records_its_losses_and_each_round(task):
     totals = {step: sum(term[step] for term in terms) for step in range(1, 7)}
     assert curve(trainer, "loss/total") == pytest.approx(totals)
     assert list(curve(trainer, "pseudo_label_churn")) == [2, 4]
-    assert curve(trainer, "pair_count")[4] == len(trainer.curriculum.pairs)
-    left, top, right, bottom = trainer.curriculum.target_boxes.T
+    assert curve(trainer, "pair_count")[4] == len(trainer.round_data.pairs)
+    left, top, right, bottom = trainer.round_data.target_boxes.T
     area = ((right - left) * (bottom - top)).mean().item()
     assert curve(trainer, "foreground_rate/target")[4] == pytest.approx(area)
 
@@ -123,14 +123,14 @@ def test_pcam_records_its_losses_and_each_round(task):
 def test_the_round_that_the_judge_prefers_is_kept(task):
     scores, seen = iter([0.2, 0.9, 0.4]), []
 
-    def judge(outlook):
-        seen.append(outlook.logits)
+    def judge(inference):
+        seen.append(inference.logits)
         return next(scores)
 
     trainer = trained("fftat", task, rounds=3, keep="best", hooks=Hooks(judge=judge))
     assert trainer.kept_step == 4
-    assert torch.equal(trainer.outlook.logits, seen[1])
-    assert torch.equal(trainer.method.survey(task.target, trainer._loader).logits, seen[1])
+    assert torch.equal(trainer.inference.logits, seen[1])
+    assert torch.equal(trainer.method.predict_domain(task.target, trainer._loader).logits, seen[1])
 
 
 def test_a_loss_that_is_not_finite_is_named(task):

@@ -4,7 +4,7 @@ from pydantic import ValidationError
 from timm.models.vision_transformer import ParallelScalingBlock, ResPostBlock, VisionTransformer
 
 from pcam.errors import UserError
-from pcam.vit.architecture import Architecture, add_head, create_vit, freeze, vet
+from pcam.vit.architecture import Architecture, add_head, check_supported, create_vit, freeze
 from tests.tiny import SHAPE, SIZE, random_images, tiny_architecture, tiny_vit
 
 
@@ -37,7 +37,7 @@ def test_other_models_are_refused_before_any_download(name, fault):
 )
 def test_refusal_is_by_structure(option, fault):
     with pytest.raises(UserError, match=fault):
-        vet(VisionTransformer(SIZE, **SHAPE, **option))
+        check_supported(VisionTransformer(SIZE, **SHAPE, **option))
 
 
 @pytest.mark.parametrize(("size", "nearest"), [(19, 20), (2, 4)])

@@ -3,7 +3,7 @@ import torch
 from timm.models.vision_transformer import VisionTransformer
 
 from pcam.vit import blocks
-from pcam.vit.architecture import vet
+from pcam.vit.architecture import check_supported
 from tests.tiny import (
     FAMILIES,
     SHAPE,
@@ -49,7 +49,9 @@ def test_families_match_timm(family, prefix):
     ids=str,
 )
 def test_optional_layers_match_timm(option):
-    assert_stock(vet(randomise(VisionTransformer(SIZE, num_classes=3, **SHAPE | option))))
+    assert_stock(
+        check_supported(randomise(VisionTransformer(SIZE, num_classes=3, **SHAPE | option)))
+    )
 
 
 def test_gated_attention_matches_timm():

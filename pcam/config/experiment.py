@@ -1,0 +1,43 @@
+"""The settings that decide how models are trained, with or without a workspace."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from pcam.pairing.pairs import PairingSettings
+from pcam.recipe.backbones import PreprocessingSettings
+from pcam.recipe.source_model import PretrainSettings
+from pcam.reference import ReferenceSettings
+from pcam.runtime import RuntimeSettings
+from pcam.settings import Fraction, Settings
+from pcam.training.settings import TrainingSettings
+from pcam.vit.backbone import BackboneSettings
+
+
+def _check_name(name: str) -> str:
+    # Names go into paths, DVC's dotted keys and its shell commands.
+    if not re.fullmatch(r"\w[\w-]*", name):
+        raise ValueError(f"{name!r} cannot be a name. Use letters, digits, _ and -.")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+
+
+class DataSettings(Settings):
+    max_unreadable: Fraction
+    class_mapping: dict[str, str]
+
+
+class Experiment(Settings):
+    seeds: list[Annotated[int, Field(ge=0, lt=2**32, strict=True)]] = Field(min_length=1)
+    data: DataSettings
+    backbone: BackboneSettings
+    preprocessing: PreprocessingSettings
+    pretrain: PretrainSettings
+    pairing: PairingSettings = PairingSettings()
+    adapt: TrainingSettings
+    method: dict[Name, dict[str, Any]]
+    reference: ReferenceSettings = ReferenceSettings()
+    runtime: RuntimeSettings = RuntimeSettings()

@@ -1,0 +1,74 @@
+# DINOv2-S at 112 px with its top three blocks trained: minutes for each method, on two cores.
+format_version: 1
+preset: cpu
+
+domains: {}
+held_out: {}
+sources: []
+tasks: []
+methods: [source_only, pcam, fftat]
+seeds: [0]
+embedded: []
+watch: []
+
+data:
+  max_unreadable: 0.05
+  class_mapping: {}
+
+backbone:
+  name: facebook/dinov2-small
+  image_size: 112
+
+preprocessing:
+  centre_crop: 1.0
+
+pretrain:
+  steps: 40
+  batch_size: 32
+  lr: 2.0e-5
+  head_lr: 5.0e-4
+  frozen_blocks: 9
+  augmentation: {zoom: [1.0, 1.25], flip: true, colour: 0.4, greyscale: 0.2}
+
+reference:
+  views: 3
+
+pairing:
+  similarity_quantile: 0.0
+
+adapt:
+  steps: 64
+  batch_size: 16
+  lr: 2.0e-5
+  head_lr: 1.0e-3
+  frozen_blocks: 9
+  rounds: 2
+  keep: best
+  augmentation: {zoom: [1.0, 1.25], flip: true, colour: 0.4, greyscale: 0.2}
+
+method:
+  source_only: {}
+  linear_probe:
+    training: {head_lr: 2.0e-3, rounds: 1}
+  cdtrans: {}
+  pcam:
+    pairing: {labels: propagation, with_pretrained: true, pairs: every_target}
+    locate_by: prototypes
+    box_threshold: 0.5
+    min_box_side: 0.4
+    focus_at_prediction: true
+    focus_weight: 0.1
+  tvt: {start: source}
+  fftat:
+    start: source
+    graph_blocks: 2 # the frozen blocks could not learn to bear it
+    fusion: 0.2
+    pseudo_label_weight: 1.0
+    pseudo_labels: {labels: propagation, with_pretrained: true}
+
+runtime:
+  device: auto
+  scan_batch_size: 32
+
+tracking:
+  experiment: pcam

@@ -1,0 +1,10 @@
+# The cpu preset's recipe with DINOv2-B at 224 px, larger batches and more steps.
+extends: cpu
+backbone.name: facebook/dinov2-base
+backbone.image_size: 224
+pretrain.steps: 200
+pretrain.batch_size: 64
+adapt.steps: 600
+adapt.batch_size: 32
+adapt.rounds: 3
+runtime.scan_batch_size: 64

@@ -1,1 +1,0 @@
-"""PCaM's progressive focus: rollout, boxes and the focus loss."""

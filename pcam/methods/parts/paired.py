@@ -1,0 +1,10 @@
+"""The settings of a method that trains on pairs."""
+
+from pcam.methods.base import MethodSettings
+from pcam.pairing.pairs import PairingSettings
+
+
+class PairedSettings(MethodSettings):
+    """With these, a method inherits the `pairing` section, and is given its first pairs."""
+
+    pairing: PairingSettings = PairingSettings()

@@ -1,0 +1,43 @@
+"""The choice of how the target gets its pseudo-labels."""
+
+from typing import Literal, Self
+
+import torch
+from pydantic import NonNegativeFloat, model_validator
+from torch import Tensor
+
+from pcam.pseudo_labels.kmeans import corrupt, kmeans_labels
+from pcam.pseudo_labels.propagation import centred, propagated_labels
+from pcam.settings import Fraction, Settings
+
+
+class LabelSettings(Settings):
+    labels: Literal["kmeans", "propagation"] = "kmeans"
+    with_pretrained: bool = False
+    """Join the pretrained backbone's features to the model's, which the source has narrowed."""
+    prior_weight: NonNegativeFloat = 1.25
+    """For propagation: how much the classes' estimated shares count."""
+    equal_classes: bool = False
+    """For propagation, where the target's classes are known to be of about one size."""
+    label_noise: Fraction = 0.0
+    """Share of pseudo-labels made wrong on purpose, to study robustness."""
+
+    @model_validator(mode="after")
+    def _check_labels(self) -> Self:
+        if self.equal_classes and self.labels != "propagation":
+            raise ValueError("equal_classes needs `labels: propagation`.")
+        return self
+
+
+def pseudo_label(
+    features: Tensor, probabilities: Tensor, settings: LabelSettings, pretrained: Tensor | None
+) -> Tensor:
+    if settings.with_pretrained and pretrained is not None:
+        features = torch.cat([centred(features), centred(pretrained)], dim=1)
+    if settings.labels == "kmeans":
+        labels = kmeans_labels(features, probabilities)
+    else:
+        labels = propagated_labels(
+            features, probabilities, settings.prior_weight, settings.equal_classes
+        )
+    return corrupt(labels, settings.label_noise, probabilities.shape[1])

@@ -1,0 +1,71 @@
+"""A backbone that is ready to start from, however often a new ViT is wanted."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from pydantic import Field
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from pcam.data.views import Preprocessing
+from pcam.settings import Settings
+from pcam.vit.architecture import Architecture, add_head, create_vit
+from pcam.vit.backbone import BackboneSettings, load_backbone
+
+
+class PreprocessingSettings(Settings):
+    """What the user may choose. The size, mean and deviation come with the backbone."""
+
+    centre_crop: float = Field(default=1.0, gt=0, le=1)
+
+
+class BackboneCard(Settings):
+    name: str
+    pretrained: bool
+    blocks: int
+    architecture: Architecture
+    preprocessing: Preprocessing
+
+
+@dataclass(frozen=True)
+class PreparedBackbone:
+    card: BackboneCard
+    weights: Callable[[], Mapping[str, Tensor]]
+    """Called only for a pretrained backbone."""
+
+    def new_vit(self, classes: int) -> VisionTransformer:
+        """With a new head. Random weights come from torch's seed."""
+        vit = create_vit(self.card.architecture, 0)
+        if self.card.pretrained:
+            vit.load_state_dict(self.weights())
+        add_head(vit, classes)
+        return vit
+
+    def untrained(self, size: int | None = None) -> Callable[[], nn.Module] | None:
+        """Makes the pretrained ViT when first called, as most methods never need it."""
+        if not self.card.pretrained:
+            return None
+        return cache(lambda: resized(self.new_vit(1), size).eval())
+
+
+def prepare_backbone(
+    settings: BackboneSettings, preprocessing: PreprocessingSettings | None
+) -> PreparedBackbone:
+    """Downloads and converts the weights, so that nothing later needs the network."""
+    loaded, chosen = load_backbone(settings), preprocessing or PreprocessingSettings()
+    facts = {"size": settings.image_size, "mean": loaded.mean, "std": loaded.std}
+    card = BackboneCard(
+        name=settings.name,
+        pretrained=settings.weights != "random",
+        blocks=len(loaded.vit.blocks),
+        architecture=loaded.architecture,
+        preprocessing=Preprocessing.model_validate(facts | chosen.model_dump()),
+    )
+    return PreparedBackbone(card, loaded.vit.state_dict)
+
+
+def resized(vit: VisionTransformer, size: int | None) -> VisionTransformer:
+    if size not in (None, vit.patch_embed.img_size[0]):
+        vit.set_input_size(img_size=(size, size))
+    return vit

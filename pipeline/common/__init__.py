@@ -1,1 +1,0 @@
-"""What every stage is built on."""

@@ -1,0 +1,126 @@
+"""Changing params.yaml from the command line, keeping its comments."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAMLError
+
+from pcam.config.overrides import CLASS_NAME_KEY, override
+from pcam.config.yaml_text import dump_yaml, parse_for_editing, parse_yaml
+from pcam.errors import UserError
+
+from ..store.layout import BASELINE
+
+_PATH_KEYS = re.compile(r"(method\.[^.]+\.)?backbone\.(name|weights)|(domains|held_out)\..+")
+
+
+class ParamsEditor:
+    """Paths that the user gives are relative to the shell, and stored ones to `workspace`."""
+
+    def __init__(self, text: str, workspace: Path) -> None:
+        self._original, self._workspace = text, workspace
+        self._params = parse_for_editing(text)
+
+    @property
+    def text(self) -> str:
+        edited = dump_yaml(self._params)
+        return self._original if parse_yaml(edited) == parse_yaml(self._original) else edited
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return parse_yaml(self.text)
+
+    def set(self, key: str, value: Any) -> None:
+        override(self._params, key, value)
+
+    def assign(self, assignment: str) -> None:
+        key, equals, text = assignment.partition("=")
+        if not equals or not all(key.split(".")):
+            raise UserError(f"--set needs KEY=VALUE, such as adapt.steps=200, not '{assignment}'.")
+        if CLASS_NAME_KEY.fullmatch(key):
+            self.set(key, text)
+        elif _PATH_KEYS.fullmatch(key):
+            is_file = text not in ("pretrained", "random") and Path(text).expanduser().exists()
+            self.set(key, self._stored_path(Path(text)) if text and is_file else text)
+        else:
+            try:
+                self.set(key, parse_yaml(text))
+            except YAMLError:
+                raise UserError(f"The value in --set {assignment} is not valid YAML.") from None
+
+    def choose_methods(self, names: str) -> None:
+        chosen = [name.strip() for name in names.split(",") if name.strip()]
+        self.set("methods", list(dict.fromkeys([BASELINE, *chosen])))
+
+    def add_variants(self, variants: Mapping[str, Any]) -> None:
+        """An entry that is there already stays as the user left it."""
+        for name, entry in variants.items():
+            if name not in self._params["method"]:
+                self.set(f"method.{name}", entry)
+        self.set("methods", list(dict.fromkeys([*self.values["methods"], *variants])))
+
+    def choose_task(self, source: Path, target: Path) -> None:
+        paths = [self._stored_path(path) for path in (source, target)]
+        names = _domain_names(source, target)
+        domains = dict(zip(names, paths, strict=True))
+        before = self.values
+        kept = {
+            name: path
+            for name, path in (before.get("held_out") or {}).items()
+            if name == names[1] and before["domains"].get(name) == domains[name]
+        }
+        self.set("domains", domains)
+        self.set("held_out", kept)
+        self.set("sources", names[:1])
+        self.set("tasks", [{"source": names[0], "target": names[1]}])
+        self.set("embedded", [])
+        self._params.pop("benchmark", None)
+
+    def hold_out(self, path: Path) -> None:
+        targets = {task["target"] for task in self._params["tasks"]}
+        if len(targets) != 1:
+            raise UserError("--held-out needs one target. Use --set held_out.NAME=PATH for each.")
+        self.set("held_out", {targets.pop(): self._stored_path(path)})
+
+    def _stored_path(self, given: Path) -> str:
+        path, workspace = _absolute(given), _absolute(self._workspace)
+        if not path.exists():
+            raise UserError(
+                f"{given} does not exist. Give a folder of images, a list file or a table."
+            )
+        if workspace.resolve().is_relative_to(path.resolve()):
+            raise UserError(f"The workspace would lie inside {given}. Choose one outside it.")
+        return str(path.relative_to(workspace) if path.is_relative_to(workspace) else path)
+
+
+def differences(before: Any, after: Any, key: str = "") -> Iterator[str]:
+    if isinstance(before, Mapping) and isinstance(after, Mapping):
+        for name in {**before, **after}:
+            yield from differences(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
+    elif before != after:
+        yield f"{key}: {_shown(before)} -> {_shown(after)}"
+
+
+def _shown(value: Any) -> str:
+    return "unset" if value is None else str(value)
+
+
+def _absolute(path: Path) -> Path:
+    """Links are kept, unless `..` makes their meaning depend on where they lead."""
+    path = path.expanduser().absolute()
+    return path.resolve() if os.pardir in path.parts else path
+
+
+def _domain_names(source: Path, target: Path) -> list[str]:
+    """The first parts of the two paths that differ, from the end: `a/images` is `a`."""
+    ends = []
+    for path in map(_absolute, (source, target)):
+        parts = (path if path.is_dir() else path.with_suffix("")).parts
+        ends.append([re.sub(r"[^\w-]+", "_", part).strip("_-")[:60] for part in reversed(parts)])
+    for names in zip(*ends, strict=False):
+        if all(names) and names[0].casefold() != names[1].casefold():
+            return list(names)
+    return ["source", "target"]

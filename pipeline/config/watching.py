@@ -1,0 +1,116 @@
+"""The inputs that DVC cannot see: behind lists and links, local weights, and outside methods."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from pcam.catalog import iter_images
+from pcam.config.benchmarks import BENCHMARKS
+from pcam.errors import UserError
+from pcam.hashing import digest
+from pcam.methods import outside_address
+from pcam.settings import Settings, parse
+
+from ..store.method_code import method_hashes
+from ..store.params import lookup
+from ..store.record import Record
+from ..store.stage import stat_signature
+
+Watch = Literal["images", "weights", "methods"]
+
+
+class Signature(Record):
+    """Changes when the watched files do. None where they are not watched."""
+
+    signature: str | None
+
+
+class WatchedSettings(Settings):
+    """What watching reads of params.yaml, which it does before `validate` has checked the rest."""
+
+    domains: dict[str, str]
+    held_out: dict[str, str]
+    methods: list[str]
+    method: dict[str, dict[str, Any]]
+    method_folders: list[str] = Field(default_factory=list)
+    watch: list[Watch]
+
+
+def check_watched(params: Mapping[str, Any]) -> WatchedSettings:
+    return parse(
+        WatchedSettings, {k: params[k] for k in WatchedSettings.model_fields if k in params}
+    )
+
+
+def signature(name: Watch, params: Mapping[str, Any]) -> Signature:
+    if name == "methods":
+        return Signature(signature=digest([*map(method_hashes, outside_methods(params))]))
+    if name == "weights":
+        files = local_weights(params)
+    else:
+        hiding = filter(hides_images, data_paths(params))
+        files = [entry.path for path in hiding for entry in iter_images(path)]
+    real = [file.resolve() for file in files]  # the same from a cluster's clone
+    return Signature(signature=stat_signature(*real))
+
+
+def outside_methods(params: Mapping[str, Any]) -> list[str]:
+    """The `module:Class` of each method to run that is not pcam's own."""
+    bases = (params["method"].get(name, {}).get("base", name) for name in params["methods"])
+    return sorted({address for base in bases if (address := outside_address(str(base)))})
+
+
+def data_paths(params: Mapping[str, Any]) -> list[Path]:
+    return [Path(path) for key in ("domains", "held_out") for path in params[key].values()]
+
+
+def hides_images(path: Path) -> bool:
+    if not path.is_dir():
+        return path.exists()
+    return any(
+        Path(parent, name).is_symlink() for parent, folders, _ in os.walk(path) for name in folders
+    )
+
+
+def check_data_paths(params: Mapping[str, Any], workspace: Path = Path()) -> None:
+    for path in [] if params["embedded"] else data_paths(params):
+        if (workspace / path).exists():
+            _refuse_broken_links(workspace / path)
+        elif benchmark := lookup(params, "benchmark.name"):
+            raise UserError(f"{path} does not exist. {BENCHMARKS[benchmark].directions}")
+        else:
+            raise UserError(f"{path} does not exist. Mend its entry in 'domains' or 'held_out'.")
+
+
+def _refuse_broken_links(folder: Path) -> None:
+    """DVC cannot hash a folder that holds one."""
+    files = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    if broken := sorted(str(path) for path in files if not path.exists()):
+        raise UserError(
+            f"{len(broken)} links in {folder} lead nowhere. Mend or remove them:\n  "
+            + "\n  ".join(broken[:100])
+        )
+
+
+def local_weights(params: Mapping[str, Any]) -> list[Path]:
+    """Of the backbone, and of those that methods have for themselves."""
+    found = []
+    for section in (params, *params["method"].values()):
+        weights, name = lookup(section, "backbone.weights"), lookup(section, "backbone.name")
+        if weights not in (None, "pretrained", "random"):
+            found.append(Path(str(weights)))
+        elif name and Path(str(name)).is_dir():
+            found.append(Path(str(name)))
+    return found
+
+
+def needed_watches(params: Mapping[str, Any]) -> list[str]:
+    needed = {
+        "images": any(map(hides_images, data_paths(params))),
+        "weights": local_weights(params),
+        "methods": outside_methods(params),
+    }
+    return [name for name, reason in needed.items() if reason]

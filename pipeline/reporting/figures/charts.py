@@ -1,0 +1,76 @@
+"""Charts of a run's training and of its features."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+from sklearn.manifold import TSNE
+from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_limits
+
+from pcam.explanations import Matrix
+
+from .drawing import OTHER, OURS, Chart, finish, new_axes
+from .outputs import RunOutputs, TaskOutputs, spread
+
+_POINTS_A_DOMAIN = 160
+_BY_ROUND = {
+    "label_free_score": "label-free score",
+    "prediction_churn": "predictions changed",
+    "pair_coverage": "target paired",
+    "foreground_rate/target": "area kept",
+}
+
+
+def training_charts(outputs: RunOutputs) -> Iterator[Chart]:
+    axes = new_axes()
+    for name, (steps, values) in outputs.curves.items():
+        if name.startswith("loss/") and name != "loss/total":
+            axes.plot(steps, values, label=name.removeprefix("loss/"), linewidth=1)
+    axes.set_xlabel("step")
+    yield Chart("losses", "Training losses", "Each term, after its weight.", finish(axes))
+    if shown := [name for name in _BY_ROUND if name in outputs.curves]:
+        axes = new_axes()
+        # Open markers of different shapes, as two curves often coincide at 1.
+        for name, style in zip(shown, ("o-", "^-", "s-", "x:"), strict=False):
+            axes.plot(*outputs.curves[name], style, label=_BY_ROUND[name], fillstyle="none")
+        axes.set_xlabel("step")
+        note = "Measured without target labels. A score below 0 is a veto."
+        yield Chart("rounds", "Round by round", note, finish(axes, columns=2))
+
+
+def feature_charts(outputs: RunOutputs) -> Iterator[Chart]:
+    note = "t-SNE of a sample of each domain. Adaptation should mix the colours within clusters."
+    yield Chart("tsne_before", "Features of the source model", note, _before(outputs.task))
+    if outputs.explanations is None:
+        return
+    svg = _tsne(outputs.explanations.source_features, outputs.predictions.features)
+    yield Chart("tsne_after", "Features after adaptation", "The same, in this model.", svg)
+    for matrix in (each for each in outputs.explanations.figures if isinstance(each, Matrix)):
+        axes = new_axes()
+        image = axes.imshow(matrix.values, cmap="viridis")
+        axes.set(xlabel=matrix.x_label, ylabel=matrix.y_label)
+        axes.figure.colorbar(image)
+        yield Chart(matrix.name, matrix.title, matrix.note, finish(axes))
+
+
+@lru_cache(maxsize=1)
+def _before(task: TaskOutputs) -> bytes:
+    return _tsne(task.source.features, task.target.features)
+
+
+def _tsne(source: np.ndarray, target: np.ndarray) -> bytes:
+    source, target = (each[spread(len(each), _POINTS_A_DOMAIN)] for each in (source, target))
+    features = normalize(np.concatenate([source, target]))
+    perplexity = min(30, (len(features) - 1) / 3)
+    with threadpool_limits(1):
+        tsne = TSNE(perplexity=perplexity, max_iter=500, init="random", random_state=0)
+        places = tsne.fit_transform(features)
+    axes = new_axes()
+    for label, points, colour, marker in (
+        ("source", places[: len(source)], OTHER, "^"),
+        ("target", places[len(source) :], OURS, "o"),
+    ):
+        axes.plot(*points.T, marker, color=colour, label=label, markersize=3, alpha=0.7, mew=0)
+    axes.set_axis_off()
+    return finish(axes)

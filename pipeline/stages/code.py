@@ -1,0 +1,33 @@
+"""Writes, for each stage, one hash of the code that it imports. Only this stage depends on sources.
+
+It runs first, so it also checks what the stages before `validate` rely on.
+"""
+
+import pkgutil
+from pathlib import Path
+
+from pcam.formats import write_json
+from pcam.methods import NAMES, method_module
+
+from ..config.templates import refuse_outdated_dag
+from ..config.watching import check_watched
+from ..store import layout
+from ..store.code import CodeHash
+from ..store.stage import Stage
+
+
+def run(stage: Stage) -> None:
+    refuse_outdated_dag(Path())
+    stage.param("watch")
+    write_json(layout.WATCHED / "names.json", {"names": check_watched(stage.params).watch})
+    for name, code in stage_hashes().items():
+        stage.code(code.files)
+        code.write(CodeHash.file(name))
+
+
+def stage_hashes() -> dict[str, CodeHash]:
+    names = {module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])}
+    modules = {name: [f"pipeline.stages.{name}"] for name in sorted(names - {"__main__", "code"})}
+    # Other stages reach a method's code through its plan, so that editing one reruns no other.
+    modules["validate"] += map(method_module, NAMES)
+    return {name: CodeHash.of(each) for name, each in modules.items()}

@@ -1,0 +1,50 @@
+"""A domain's index. Its tables have one row for each image, in the same order."""
+
+import os
+from pathlib import Path
+
+from pcam.catalog.domain import SourceLabels, number_labels
+
+from . import layout
+from .stage import Stage
+from .tables import Column, Table
+
+
+class Images(Table):
+    FILE = "images.parquet"
+    sha256 = Column()
+    width = Column()
+    height = Column()
+
+
+class Labels(Table):
+    FILE = "labels.parquet"
+    label = Column()
+
+
+class Files(Table):
+    FILE = "files.parquet"
+    path = Column()
+    """Bytes, from the workspace."""
+    name = Column()
+    """As the user's folder or list has it."""
+
+
+def image_files(stage: Stage, index: Path) -> tuple[list[str], list[str]]:
+    """Paths and content hashes.
+
+    The paths are no dependency: they hold the labels, and moving a file changes no result.
+    """
+    images = Images(index)
+    stage.input(images.file)
+    return [os.fsdecode(path) for path in Files(index).path], images.sha256.tolist()
+
+
+def label_names(stage: Stage, index: Path) -> list[str | None]:
+    labels = Labels(index)
+    stage.input(labels.file)
+    return labels.label.tolist()
+
+
+def source_labels(stage: Stage, source: str) -> SourceLabels:
+    return number_labels(label_names(stage, layout.index(source)))

@@ -1,0 +1,26 @@
+"""A method's first pseudo-labels and pairs."""
+
+from .plans import Values
+from .record import Record
+from .tables import Column, Table
+
+
+class Pairs(Table):
+    """Every candidate pair."""
+
+    FILE = "pairs.parquet"
+    source = Column()
+    target = Column()
+    similarity = Column()
+    kept = Column()
+
+
+class PseudoLabels(Table):
+    FILE = "pseudo_labels.parquet"
+    label = Column()
+
+
+class PairingRecord(Record):
+    pairing: Values | None
+    recall: dict[str, float]
+    """Of an approximate search, for each domain's neighbours."""

@@ -1,0 +1,54 @@
+"""What `validate` resolves for each method, in one file for each stage that reads it.
+
+Settings stand here as JSON, so that a stage imports their classes only if it has work to do.
+"""
+
+from pathlib import Path
+from typing import ClassVar
+
+from pydantic import JsonValue
+
+from . import layout
+from .record import Record
+
+Values = dict[str, JsonValue]
+
+
+class _Plan(Record):
+    FILE: ClassVar[str]
+
+    @classmethod
+    def file(cls, method: str) -> Path:
+        return layout.plan(method) / cls.FILE
+
+
+class MethodPlan(_Plan):
+    FILE = "method.json"
+    base: str
+    resolution: float
+    settings: Values
+    training: Values | None
+    code: dict[str, str]
+    """The hash of each file that the method imports."""
+
+
+class BackbonePlan(_Plan):
+    """Empty for a method that uses the workspace's backbone."""
+
+    FILE = "backbone.json"
+    backbone: Values | None
+    preprocessing: Values | None
+
+
+class PairingPlan(_Plan):
+    """Empty for a method without pairs."""
+
+    FILE = "pairing.json"
+    pairing: Values | None
+
+
+class Comparability(Record):
+    """The benchmark's name, and the methods whose recipe and data are still its preset's."""
+
+    name: str | None
+    unchanged: list[str]

@@ -1,0 +1,74 @@
+"""Sends a workspace's finished results to MLflow."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pcam.errors import UserError
+from pcam.hashing import digest, file_hash
+
+from ..store import layout
+from ..store.evaluations import EVALUATION_FILE
+from ..store.params import all_runs
+from ..store.results import Result, is_finished, read_results
+from ..store.runs import RUN_FILE
+from .tracker import Tracker, exclusive, tracking_uri
+
+
+def publish(params: Mapping[str, Any]) -> str:
+    """Returns a line that says what was sent."""
+    results = read_results(filter(is_finished, all_runs(params)))
+    if not results:
+        raise UserError("This workspace has no finished result. Run `dvc repro` first.")
+    where = tracking_uri(params) or "mlflow.db"
+    try:
+        with exclusive():
+            tracker = Tracker(params)
+            sent = sum(_send(tracker, result, params["seeds"][0]) for result in results)
+    except Exception as error:  # MLflow passes on the errors of HTTP, SQL and artifact stores
+        raise UserError(
+            _without_passwords(
+                f"Cannot publish to MLflow at {where} ({str(error).strip()[:300]}). The results "
+                "are safe in the workspace: run `pcam publish` when MLflow is back."
+            )
+        ) from None
+    return _without_passwords(
+        f"MLflow has {len(results)} runs of this workspace, {sent} of them just sent, at {where}."
+    )
+
+
+def _without_passwords(text: str) -> str:
+    return re.sub(r"//[^/@ ]*@", "//", text)
+
+
+def _send(tracker: Tracker, result: Result, illustrated_seed: int) -> bool:
+    run, points = result.run, result.points()
+    run_id = tracker.open(run, result.record)
+    while not tracker.claim(run_id, digest(points)):
+        run_id = tracker.open(run, result.record)
+    folder = layout.figures(run.source, run.target) / run.method
+    figures = [*folder.glob("*.svg"), *folder.glob("figures.html")]
+    figures = sorted(figures) if run.seed == illustrated_seed else []
+    judged = [each.model_dump(exclude_unset=True) for each in (result.evaluation, result.verdict)]
+    edition = digest([*judged, [*map(file_hash, figures)]])
+    before = tracker.published(run_id)
+    if before == edition:
+        return False
+    if before is None:
+        tracker.add_points(run_id, points)
+        tracker.add_model(run_id, run.model)
+    files = [run.record / RUN_FILE, run.evaluation / EVALUATION_FILE]
+    if result.recommended:
+        files += [layout.RESULTS, layout.REPORTS / "index.html"]
+    tracker.add_files(run_id, [file for file in files if file.exists()])
+    tracker.add_files(run_id, figures, "figures")
+    remarks = [result.verdict.reason] if result.recommended else []
+    remarks += [f"Warning: {text}" for text in result.warnings]
+    tags = {
+        "recommended": str(result.recommended).lower(),
+        "warnings": " ".join(result.warnings)[:5000] or "none",
+        # The description is Markdown, and class names must stay text.
+        "mlflow.note.content": re.sub(r"([\\`*_\[\]<>!#|])", r"\\\1", "\n\n".join(remarks))[:5000],
+    }
+    tracker.finish(run_id, result.record.steps, result.metrics, tags, edition)
+    return True

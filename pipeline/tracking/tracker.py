@@ -1,0 +1,175 @@
+"""The only importer of MLflow."""
+
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+# MLflow's own defaults wait four minutes for a server that is down.
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
+
+import mlflow
+from mlflow.entities import Metric, Param, RunTag
+
+from pcam.files import replacing
+
+from ..store import layout
+from ..store.params import lookup
+from ..store.results import tracking_key
+from ..store.runs import Points, RunOrigin
+from .moved_store import follow_move
+
+_STORE, _ARTIFACTS = "mlflow.db", "mlartifacts"
+_KEY, _TRAINING, _PUBLISHED = "pcam.key", "pcam.training", "pcam.published"
+_REQUIREMENTS = ["pandas", "pillow", "pydantic", "safetensors", "timm", "torch", "torchvision"]
+
+logging.getLogger("mlflow").setLevel(logging.ERROR)
+logging.getLogger("alembic").setLevel(logging.ERROR)
+
+
+def tracking_uri(params: Mapping[str, Any]) -> str | None:
+    """None stands for the workspace's own store."""
+    return os.environ.get("MLFLOW_TRACKING_URI") or lookup(params, "tracking.uri")
+
+
+@contextmanager
+def exclusive() -> Iterator[None]:
+    """One writer at a time, or two could each create the same run."""
+    layout.shared_state().mkdir(parents=True, exist_ok=True)
+    with FileLock(layout.shared_state() / "mlflow.lock"):
+        yield
+
+
+class Tracker:
+    """Create and use it within `exclusive`."""
+
+    def __init__(self, params: Mapping[str, Any]) -> None:
+        uri, name = tracking_uri(params), lookup(params, "tracking.experiment") or "pcam"
+        self._client = mlflow.MlflowClient(uri or own_store())
+        experiment = self._client.get_experiment_by_name(name)
+        if experiment is None:
+            artifacts = None if uri else str(artifact_folder())
+            self._experiment = self._client.create_experiment(name, artifacts)
+        else:
+            self._experiment = experiment.experiment_id
+            if experiment.lifecycle_stage == "deleted":
+                self._client.restore_experiment(self._experiment)
+        self._logged: dict[str, set[tuple[int, str]]] = {}
+
+    def open(self, run: layout.Run, origin: RunOrigin) -> str:
+        """The id of the MLflow run for this result, which is created if there is none."""
+        key = tracking_key(run, origin)
+        found = self._client.search_runs([self._experiment], f"tags.`{_KEY}` = '{key}'")
+        if found:
+            existing = found[0]
+        else:
+            tags = {_KEY: key, "task": f"{run.source} to {run.target}", "method": run.method}
+            existing = self._client.create_run(self._experiment, tags=tags, run_name=run.title)
+        # The source model has no recipe, and MLflow's plots invent a value for a missing one.
+        recipe = {"base": run.method, "resolution": 1.0}
+        values = run._asdict() | recipe | dict(_flatten(origin.parameters))
+        new = [Param(k, str(v)) for k, v in values.items() if k not in existing.data.params]
+        if new:
+            self._client.log_batch(existing.info.run_id, params=new)
+        return existing.info.run_id
+
+    def add_points(self, run_id: str, points: Points) -> None:
+        # Taken out meanwhile: after a call that fails, only the server knows what it has.
+        logged = self._logged.pop(run_id, None) or {
+            (metric.step, name)
+            for name in self._client.get_run(run_id).data.metrics
+            for metric in self._client.get_metric_history(run_id, name)
+        }
+        now = int(time.time() * 1000)
+        new = [Metric(name, value, now, step) for step, name, value in points]
+        new = [metric for metric in new if (metric.step, metric.key) not in logged]
+        if new:
+            self._client.log_batch(run_id, metrics=new)
+        self._logged[run_id] = logged | {(metric.step, metric.key) for metric in new}
+
+    def claim(self, run_id: str, training: str) -> bool:
+        """False if the run holds another training, and then `open` no longer finds it.
+
+        The same settings train differently on another device or number of processes.
+        """
+        tags = self._client.get_run(run_id).data.tags
+        if _TRAINING not in tags:
+            self._client.set_tag(run_id, _TRAINING, training)
+        elif tags[_TRAINING] != training:
+            self._client.set_tag(run_id, _KEY, f"{tags[_KEY]}-replaced")
+            return False
+        return True
+
+    def published(self, run_id: str) -> str | None:
+        """The `edition` that `finish` was last given."""
+        run = self._client.get_run(run_id)
+        return run.data.tags.get(_PUBLISHED) if run.info.status == "FINISHED" else None
+
+    def add_files(self, run_id: str, paths: Iterable[Path], folder: str | None = None) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            for path in paths:  # copied, as links to DVC's cache would stay read-only there
+                shutil.copyfile(path, Path(scratch, path.name))
+            self._client.log_artifacts(run_id, scratch, folder)
+
+    def add_model(self, run_id: str, folder: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            copy = shutil.copytree(
+                folder, Path(scratch, folder.name), copy_function=shutil.copyfile
+            )
+            mlflow.pyfunc.save_model(
+                Path(scratch, "model"),
+                loader_module="pcam.serving",
+                data_path=str(copy),
+                pip_requirements=_REQUIREMENTS,
+            )
+            self._client.log_artifacts(run_id, str(Path(scratch, "model")), "model")
+
+    def finish(
+        self,
+        run_id: str,
+        step: int,
+        metrics: Mapping[str, float],
+        tags: Mapping[str, str],
+        edition: str,
+    ) -> None:
+        """Final figures can be revised, as when labels or other candidates are added."""
+        before, now = self._client.get_run(run_id).data.metrics, int(time.time() * 1000)
+        self._client.log_batch(
+            run_id,
+            metrics=[Metric(k, v, now, step) for k, v in metrics.items() if before.get(k) != v],
+            tags=[RunTag(key, value) for key, value in {**tags, _PUBLISHED: edition}.items()],
+        )
+        self._client.set_terminated(run_id)
+
+
+def artifact_folder() -> Path:
+    return (layout.home() / _ARTIFACTS).absolute()
+
+
+def own_store() -> str:
+    """Built aside and then moved, as a store whose creation is cut short never opens again."""
+    path = layout.home() / _STORE
+    if not path.exists():
+        with replacing(path) as draft:
+            mlflow.MlflowClient(f"sqlite:///{draft}").search_experiments(max_results=1)
+    follow_move(path, artifact_folder())
+    return f"sqlite:///{path}"
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif value and isinstance(value, list | tuple):  # MLflow gives a list's items a line each
+            yield prefix + key, ", ".join(map(str, value))
+        else:
+            yield prefix + key, value

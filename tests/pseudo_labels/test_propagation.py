@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+
+from pcam.errors import UserError
+from pcam.pairing.pairs import PairingSettings, make_pairs
+from pcam.pseudo_labels import propagation
+from pcam.pseudo_labels.labelling import LabelSettings, pseudo_label
+from pcam.pseudo_labels.propagation import balanced, neighbour_graph, propagated_labels
+from pcam.settings import parse
+
+
+def blobs(sizes, noise=0.25, seed=0):
+    """A cluster for each class, all shifted as a domain is."""
+    labels = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    scatter = torch.randn(len(labels), 40, generator=torch.Generator().manual_seed(seed))
+    return torch.eye(40)[labels] * 2 + noise * scatter + 1, labels
+
+
+def unit(rows):
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+def dense_graph(features, neighbours):
+    weights = np.zeros((len(features),) * 2)
+    for i, row in enumerate(features @ features.T):
+        for j in [j for j in np.argsort(-row) if j != i][:neighbours]:
+            weights[i, j] += max(row[j], 0) ** 3
+            weights[j, i] += max(row[j], 0) ** 3
+    return weights / np.sqrt(np.outer(weights.sum(1), weights.sum(1)))
+
+
+def test_the_sparse_graph_equals_a_dense_one_across_blocks(monkeypatch):
+    monkeypatch.setattr(propagation, "_BLOCK", 7)
+    features = F.normalize(blobs([10, 13])[0])
+    expected = dense_graph(features.double().numpy(), 4)
+    assert neighbour_graph(features, 4).to_dense().numpy() == pytest.approx(expected, abs=1e-5)
+
+
+def test_labels_equal_a_dense_calculation():
+    features, labels = blobs([30, 20, 25], noise=1.0)
+    probabilities = (F.one_hot(labels) + features[:, 10:13]).softmax(dim=1)
+    rows, p = unit(features.double().numpy()), probabilities.numpy()
+    left, values, _ = np.linalg.svd(unit(rows - rows.mean(axis=0)), full_matrices=False)
+    rows = unit(left[:, :48] * np.sqrt(values[:48]))
+    graph = dense_graph(rows, 10)
+    powers = [np.linalg.matrix_power(0.96 * graph, hops) for hops in range(101)]
+    for _ in range(3):
+        seeds = np.exp(rows @ unit(p.T @ rows).T / 0.035) * (p.mean(axis=0) + 1e-4) ** 2
+        p = (powers[100] + 0.04 * sum(powers[:100])) @ (seeds / seeds.sum(axis=1, keepdims=True))
+        p /= p.sum(axis=1, keepdims=True)
+    assert propagated_labels(features, probabilities, 2).tolist() == p.argmax(axis=1).tolist()
+
+
+def test_unequal_classes_keep_their_sizes_and_an_unpredicted_one_returns():
+    features, labels = blobs([80, 30, 15])
+    probabilities = torch.tensor([[0.8, 0.1, 0.1], [0.1, 0.8, 0.1], [0.5, 0.1, 0.4]])[labels]
+    assert propagated_labels(features, probabilities).tolist() == labels.tolist()
+
+
+def test_the_prior_keeps_absent_classes_from_splitting_the_others():
+    features, labels = blobs([60, 60], noise=0.3)
+    probabilities = F.pad(4.0 * F.one_hot(labels), (0, 3)).add(features[:, 10:15]).softmax(dim=1)
+    found = [propagated_labels(features, probabilities, weight) for weight in (0, 1.25)]
+    assert [each.equal(labels) for each in found] == [False, True]
+
+
+def test_balancing_only_rescales_classes_until_they_are_equal():
+    before = (blobs([30, 6, 4])[0][:, :3]).softmax(dim=1)
+    after = balanced(before)
+    assert after.sum(dim=0).tolist() == pytest.approx([40 / 3] * 3, abs=1e-3)
+    assert after.sum(dim=1).tolist() == pytest.approx([1] * 40)
+    assert torch.linalg.matrix_rank(after / before, rtol=1e-4) == 1
+
+
+def test_equal_classes_need_propagation():
+    with pytest.raises(UserError, match="needs `labels: propagation`"):
+        parse(LabelSettings, {"equal_classes": True})
+
+
+@pytest.mark.parametrize("count", [1, 10, 11, 30])
+def test_identical_images_keep_one_label(count):
+    probabilities = torch.tensor([0.9, 0.1, 0.0]).expand(count, 3)
+    assert propagated_labels(torch.ones(count, 8), probabilities).tolist() == [0] * count
+
+
+def test_pretrained_features_restore_what_the_model_has_merged():
+    pretrained, labels = blobs([20, 20, 20], noise=0.1)
+    merged = pretrained.clone()
+    merged[:, 1], merged[:, 2] = pretrained[:, 1] + pretrained[:, 2], 0
+    probabilities = F.one_hot(labels).float()
+    found = [
+        pseudo_label(merged, probabilities, LabelSettings(with_pretrained=joined), pretrained)
+        for joined in (False, True)
+    ]
+    assert [each.equal(labels) for each in found] == [False, True]
+
+
+def test_every_target_gets_the_nearest_source_of_its_pseudo_class():
+    (source, source_labels), (target, labels) = blobs([9, 9, 9]), blobs([20, 0, 7], seed=1)
+    settings = PairingSettings(pairs="every_target")
+    pairing = make_pairs(source, source_labels, target, F.one_hot(labels).float(), settings)
+    rows = [unit(unit(f.numpy()) - unit(f.numpy()).mean(axis=0)) for f in (source, target)]
+    similarity = np.where(source_labels[:, None] == labels, rows[0] @ rows[1].T, -9)
+    assert pairing.pairs.tolist() == [[i, j] for j, i in enumerate(similarity.argmax(axis=0))]
