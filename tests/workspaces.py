@@ -1,14 +1,18 @@
 """Driving real workspaces, through the real command line and DVC."""
 
+import atexit
 import csv
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import sysconfig
+import tempfile
 import time
 import venv
+from functools import cache, partial
 from pathlib import Path
 
 import psutil
@@ -17,6 +21,7 @@ from pcam.config.presets import preset_text
 from pcam.config.yaml_text import parse_yaml
 from pipeline.config.editing import ParamsEditor
 from pipeline.config.workspace import set_up
+from pipeline.process.lifetime import end_with_parent
 from tests.toy import write_domain
 
 ROOT = Path(__file__).parents[1]
@@ -79,7 +84,7 @@ def alive(process):
 
 
 def environment(**variables):
-    foreign = ("MLFLOW_TRACKING", "PCAM_", "PYTHONPATH", "PREFECT_API")
+    foreign = ("MLFLOW_TRACKING", "PCAM_", "PYTHONPATH", "PREFECT_API", "PYTHONDONTWRITEBYTECODE")
     return {k: v for k, v in os.environ.items() if not k.startswith(foreign)} | variables
 
 
@@ -98,8 +103,29 @@ def call(*command, cwd=None, status=0, **variables):
     return done.stdout
 
 
+@cache
+def preloaded_python():
+    """The stand-in of tests/preloaded.py, which takes `-P -m MODULE`. One serves all tests."""
+    folder, program = Path(tempfile.mkdtemp()), Path(__file__).with_name("preloaded.py")
+    address, path = folder / "socket", folder / "python"
+    path.write_text(f'#!/bin/sh\nexec "{sys.executable}" -IS "{program}" "{address}" "$@"\n')
+    path.chmod(0o755)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(address))
+        listener.listen()
+        server = subprocess.Popen(
+            [sys.executable, "-P", program, str(listener.fileno())],
+            pass_fds=[listener.fileno()],
+            env=environment(OMP_NUM_THREADS="1", PYTHONUNBUFFERED="1"),
+            preexec_fn=end_with_parent,
+        )
+    for ending in (partial(shutil.rmtree, folder), server.wait, server.kill):
+        atexit.register(ending)
+    return str(path)
+
+
 def dvc(workspace, *arguments, **options):
-    return call(sys.executable, "-P", "-m", "dvc", *arguments, cwd=workspace, **options)
+    return call(preloaded_python(), "-P", "-m", "dvc", *arguments, cwd=workspace, **options)
 
 
 def install(requirement, folder):

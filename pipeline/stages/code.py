@@ -20,8 +20,9 @@ def run(stage: Stage) -> None:
     refuse_outdated_dag(Path())
     stage.param("watch")
     write_json(layout.WATCHED / "names.json", {"names": check_watched(stage.params).watch})
-    for name, code in stage_hashes().items():
-        stage.code(code.files)
+    hashes = stage_hashes()
+    stage.code({file: each for code in hashes.values() for file, each in code.files.items()})
+    for name, code in hashes.items():
         code.write(CodeHash.file(name))
 
 

@@ -12,7 +12,7 @@ from .record import Record
 
 ROOT = Path(__file__).absolute().parents[2]
 """In a stage, this holds `pcam` and `pipeline`."""
-_DATA_SUFFIXES = (".css", ".jinja", ".template", ".yaml")
+_DATA_SUFFIXES = (".css", ".jinja", ".template")
 
 
 class CodeHash(Record):
@@ -25,7 +25,7 @@ class CodeHash(Record):
 
     @classmethod
     def of(cls, modules: Iterable[str]) -> Self:
-        """A package's templates and presets count as its code."""
+        """A package's templates count as its code."""
         paths = import_closure(modules, own_root)
         packages = [path.parent for path in paths if path.name == "__init__.py"]
         beside = (file.relative_to(ROOT) for each in packages for file in (ROOT / each).iterdir())

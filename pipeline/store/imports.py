@@ -14,11 +14,13 @@ RootOf = Callable[[str], Path | None]
 def import_closure(modules: Iterable[str], root_of: RootOf) -> set[Path]:
     """Paths from their roots, with the modules' own and their packages'."""
     found: set[Path] = set()
-    waiting = list(modules)
+    waiting, seen = list(modules), set[str]()
     while waiting:
-        parts = waiting.pop().split(".")
-        if (root := root_of(parts[0])) is None:
+        module = waiting.pop()
+        parts = module.split(".")
+        if module in seen or (root := root_of(parts[0])) is None:
             continue
+        seen.add(module)
         for length in range(1, len(parts) + 1):
             stem = Path(*parts[:length])
             for path in (stem / "__init__.py", stem.with_suffix(".py")):
@@ -45,4 +47,5 @@ def _imported(node: ast.AST, package: tuple[str, ...]) -> Iterator[str]:
             yield ".".join(filter(None, [*base, node.module, alias.name]))
     elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
         for child in ast.iter_child_nodes(node):
-            yield from _imported(child, package)
+            if not isinstance(child, ast.expr):  # which holds no statement
+                yield from _imported(child, package)

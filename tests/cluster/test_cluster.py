@@ -17,12 +17,12 @@ import pytest
 
 from pipeline.cluster import processes
 from tests.cluster_driver import running_cluster
-from tests.preloaded import preloaded_python
 from tests.workspaces import (
     alive,
     call,
     change,
     dvc,
+    preloaded_python,
     read_rows,
     stages_run,
     toy_workspace,
@@ -75,7 +75,8 @@ def lab(tmp_path_factory):
         original = (workspace / "params.yaml").read_text()
         change(workspace, "adapt.lr=0.5", "method.fftat.training.steps=7")
         change(serial, "tracking.live=false")
-        with preloaded_python(home) as python, ThreadPoolExecutor() as beside:
+        python = preloaded_python()
+        with ThreadPoolExecutor() as beside:
             repro = beside.submit(dvc, serial, "repro", "report", PCAM_PYTHON=python)
             wait_for(lambda: submission[1].read_text().count("Finished adapt") == 6, seconds=900)
             (workspace / "params.yaml").write_text(original)

@@ -22,9 +22,8 @@ from pipeline.config.watching import check_data_paths
 from pipeline.reporting.published import MEAN, PUBLISHED
 from pipeline.store.params import read_params
 from tests.browser import problems_in
-from tests.preloaded import preloaded_python
 from tests.toy import write_domain
-from tests.workspaces import call, change, dvc, read_rows
+from tests.workspaces import call, change, dvc, preloaded_python, read_rows
 
 TINY = (
     "{name: %s, weights: random, image_size: %d, "
@@ -72,14 +71,13 @@ def edited(name, *assignments):
 
 
 @pytest.fixture(scope="module")
-def python(tmp_path_factory):
-    with preloaded_python(tmp_path_factory.mktemp("python")) as path:
-        yield path
+def store(tmp_path_factory):
+    """Shared, as MLflow takes seconds to create one."""
+    return f"sqlite:///{tmp_path_factory.mktemp('mlflow') / 'runs.db'}"
 
 
-@pytest.mark.xdist_group("presets")
 @pytest.mark.parametrize("name", BENCHMARKS)
-def test_a_preset_runs_through_the_whole_dag(name, python, tmp_path):
+def test_a_preset_runs_through_the_whole_dag(name, store, tmp_path):
     scored, workspace = miniature(name, tmp_path / "download"), tmp_path / "work"
     init.run(workspace, name)
     benchmark, (source, target) = BENCHMARKS[name], BENCHMARKS[name].tasks[-1]
@@ -102,9 +100,9 @@ def test_a_preset_runs_through_the_whole_dag(name, python, tmp_path):
         *(f"method.{m}.backbone=" + TINY % ("vit_tiny_patch16_224", 20) for m in ("tvt", "fftat")),
         *("pretrain.steps=2", "pretrain.batch_size=4", "adapt.batch_size=4"),
         f"method.{method}.training.steps=2",
-        "tracking={live: false, uri: 'sqlite:///" + str(Path(python).with_name("runs.db")) + "'}",
+        f"tracking={{live: false, uri: '{store}'}}",
     )
-    dvc(workspace, "repro", PCAM_PYTHON=python)
+    dvc(workspace, "repro", PCAM_PYTHON=preloaded_python())
     details = read_rows(workspace / "reports/details.csv")
     column = "held_out/images" if benchmark.held_out else "images"
     assert [(row["method"], int(row[column])) for row in details] == [

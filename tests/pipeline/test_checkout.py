@@ -14,7 +14,6 @@ import pytest
 import pcam
 from pipeline.config.editing import ParamsEditor
 from pipeline.config.workspace import set_up
-from tests.preloaded import preloaded_python
 from tests.toy import write_domain
 from tests.workspaces import (
     SMALL,
@@ -26,6 +25,7 @@ from tests.workspaces import (
     environment,
     examples,
     mlflow_runs,
+    preloaded_python,
     read_rows,
     stages_run,
     wait_for,
@@ -64,10 +64,10 @@ def workspace(tmp_path_factory):
     editor.choose_methods("pcam,fftat")
     set_up(folder, editor.text)
     change(folder, *SMALL)
-    with preloaded_python(folder.parent) as python:
-        (folder / ".pcam/python").write_text(python)
-        dvc(folder, "repro")
-        yield folder
+    python = preloaded_python()
+    (folder / ".pcam/python").write_text(python)
+    dvc(folder, "repro")
+    return folder
 
 
 def test_permuted_target_labels_change_no_weight(workspace):
@@ -139,12 +139,21 @@ def test_a_killed_run_shows_live_curves_and_resumes_to_the_same_weights(workspac
     assert sorted(steps) == list(range(1, 151))
 
 
-def test_a_stage_on_two_processes_counts_each_image_once(workspace):
+@pytest.fixture(scope="module")
+def runs_before_two_processes(workspace):
+    """Publishes all, then trains pcam again on two processes, which round differently."""
     change(workspace, "held_out.b=data/a", "runtime={scan_batch_size: 5}", "tracking.live=false")
-    dvc(workspace, "repro", "evaluate")
+    dvc(workspace, "repro")
+    before, weights = {run.info.run_id for run in mlflow_runs(workspace)[1]}, weights_in(workspace)
     change(workspace, "runtime.processes=2")
     dvc(workspace, "repro", "--force", "--single-item", PCAM, PCAM_PYTHON=sys.executable)
-    dvc(workspace, "repro", "evaluate")
+    change(workspace, "runtime.processes=1")
+    dvc(workspace, "repro")
+    assert weights_in(workspace)["pcam"] != weights["pcam"]
+    return before
+
+
+def test_a_stage_on_two_processes_counts_each_image_once(workspace, runs_before_two_processes):
     model = pcam.load(workspace / "out/models/a/b/pcam/0")
     scores = json.loads((workspace / "out/evaluations/a/b/pcam/0/evaluation.json").read_text())
     for split, domain in (("target", "b"), ("held_out", "a")):
@@ -153,18 +162,11 @@ def test_a_stage_on_two_processes_counts_each_image_once(workspace):
         assert (scores[split]["images"], scores[split]["accuracy"]) == (18, 100 * right / 18)
 
 
-def test_other_weights_from_the_same_settings_get_their_own_mlflow_run(workspace):
-    change(workspace, "runtime={}")
-    dvc(workspace, "repro", "--force", "--single-item", PCAM)
-    dvc(workspace, "repro")
-    before, weights = {run.info.run_id for run in mlflow_runs(workspace)[1]}, weights_in(workspace)
-    change(workspace, "runtime.processes=2")  # no cache key, but it rounds differently
-    dvc(workspace, "repro", "--force", "--single-item", PCAM, PCAM_PYTHON=sys.executable)
-    change(workspace, "runtime={}")
-    dvc(workspace, "repro")
-    assert weights_in(workspace)["pcam"] != weights["pcam"]
+def test_other_weights_from_the_same_settings_get_their_own_mlflow_run(
+    workspace, runs_before_two_processes
+):
     client, runs = mlflow_runs(workspace)
-    (new,) = (run for run in runs if run.info.run_id not in before)
+    (new,) = (run for run in runs if run.info.run_id not in runs_before_two_processes)
     (stored,) = Path(client.download_artifacts(new.info.run_id, "model")).rglob("*.safetensors")
     assert stored.read_bytes() == weights_in(workspace)["pcam"]
     assert "0 of them just sent" in dvc(workspace, "repro", "--force", "--single-item", "publish")

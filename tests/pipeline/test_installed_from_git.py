@@ -14,6 +14,7 @@ from tests.workspaces import (
     dvc,
     install,
     mlflow_runs,
+    preloaded_python,
     read_rows,
     stages_run,
 )
@@ -39,7 +40,9 @@ def user(tmp_path_factory):
         refusing.bind(("127.0.0.1", 0))
         down = f"http://127.0.0.1:{refusing.getsockname()[1]}"
         settings = ["--methods", "cdtrans", "--set", *SMALL, "tracking.live=true"]
-        output = call(command, *arguments, *settings, cwd=home, MLFLOW_TRACKING_URI=down)
+        # The tests below start stages with the installation's own interpreter.
+        variables = {"MLFLOW_TRACKING_URI": down, "PCAM_PYTHON": preloaded_python()}
+        output = call(command, *arguments, *settings, cwd=home, **variables)
     workspace = home / "work"
     return SimpleNamespace(**locals())
 

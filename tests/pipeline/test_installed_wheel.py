@@ -15,7 +15,6 @@ from threadpoolctl import threadpool_limits
 import pcam
 from pcam.methods import NAMES
 from pipeline.store.tables import read_table
-from tests.preloaded import preloaded_python
 from tests.toy import same_weights, write_domain
 from tests.workspaces import (
     SMALL,
@@ -24,6 +23,7 @@ from tests.workspaces import (
     dvc,
     install,
     mlflow_runs,
+    preloaded_python,
     read_rows,
     small_settings,
     stages_run,
@@ -55,11 +55,11 @@ def user(tmp_path_factory):
     arguments += ["--held-out", "later", "--preset", "cpu", "--methods", ",".join(NAMES[1:])]
     arguments += ["--set", *SMALL, "data.max_unreadable=0.1"]
     # Stages start with the installation's own interpreter in test_installed_from_git.py.
-    with preloaded_python(home) as python:
-        announcing = home / "announcing python"
-        announcing.write_text(f'#!/bin/sh\necho "chosen interpreter"\nexec "{python}" "$@"\n')
-        announcing.chmod(0o755)
-        output = call(command, *arguments, cwd=home, PCAM_PYTHON=str(announcing))
+    python = preloaded_python()
+    announcing = home / "announcing python"
+    announcing.write_text(f'#!/bin/sh\necho "chosen interpreter"\nexec "{python}" "$@"\n')
+    announcing.chmod(0o755)
+    output = call(command, *arguments, cwd=home, PCAM_PYTHON=str(announcing))
     workspace = home / "my work"
     rows = {row["method"]: row for row in read_rows(workspace / "reports/results.csv")}
     return SimpleNamespace(**locals())
@@ -126,7 +126,9 @@ def test_running_again_trains_nothing_and_keeps_edits(user):
     params = user.workspace / "params.yaml"
     assert stages_run(dvc(user.workspace, "repro")) == set()
     params.write_text(params.read_text() + "# my note\n")
-    assert stages_run(call(user.command, *user.arguments, cwd=user.home)) == {"validate"}
+    assert stages_run(
+        call(user.command, *user.arguments, cwd=user.home, PCAM_PYTHON=user.python)
+    ) == {"validate"}
     assert params.read_text().endswith("# my note\n")
 
 

@@ -11,7 +11,6 @@ from safetensors.torch import save_file
 from threadpoolctl import threadpool_limits
 
 import pcam
-from tests.preloaded import preloaded_python
 from tests.tiny import tiny_vit
 from tests.toy import same_weights, write_domain
 from tests.workspaces import (
@@ -21,6 +20,7 @@ from tests.workspaces import (
     dvc,
     examples,
     mlflow_runs,
+    preloaded_python,
     read_rows,
     small_settings,
     stages_run,
@@ -52,21 +52,21 @@ def user(tmp_path_factory):
     ]
     (command,) = re.findall("(?m)^pcam (run .+)", (ROOT / "docs/extending.md").read_text())
     run, *arguments = shlex.split(command)
-    with preloaded_python(home) as python:
-        program = Path(sys.executable).with_name("pcam")
-        call(
-            program,
-            run,
-            "--set",
-            *SMALL,
-            *changes,
-            "--preset=cpu",
-            *arguments,
-            cwd=home,
-            PCAM_PYTHON=python,
-        )
-        workspace = home / "work"
-        yield SimpleNamespace(**locals())
+    python = preloaded_python()
+    program = Path(sys.executable).with_name("pcam")
+    call(
+        program,
+        run,
+        "--set",
+        *SMALL,
+        *changes,
+        "--preset=cpu",
+        *arguments,
+        cwd=home,
+        PCAM_PYTHON=python,
+    )
+    workspace = home / "work"
+    return SimpleNamespace(**locals())
 
 
 def test_it_appears_in_the_results_the_report_and_mlflow(user):

@@ -24,15 +24,22 @@ from pipeline.reporting.figures.charts import feature_charts
 from pipeline.reporting.figures.galleries import galleries
 from pipeline.reporting.figures.outputs import RunOutputs, TaskOutputs
 from pipeline.store.layout import Run
-from tests.preloaded import preloaded_python
 from tests.releases.keepsakes import LOCATING, MODELS
 from tests.toy import toy_method, toy_trainer, write_domain
-from tests.workspaces import ROOT, SMALL, call, environment, mlflow_runs, read_rows
+from tests.workspaces import (
+    ROOT,
+    SMALL,
+    call,
+    environment,
+    mlflow_runs,
+    preloaded_python,
+    read_rows,
+)
 
 RELEASES = [
     "590d0a717292ced456eb13956fbe609c5a6ab972",
 ]
-PCAM = [sys.executable, "-P", "-m", "pcam_pipeline.cli"]
+PCAM = ["-P", "-m", "pcam_pipeline.cli"]
 
 pytestmark = pytest.mark.xdist_group("releases")
 
@@ -74,14 +81,13 @@ def release(request, tmp_path_factory):
     write_domain(home / "a", 0)
     write_domain(home / "b", 1, brighter=20)
     arguments = ["run", "work", "--source", "a", "--target", "b", "--preset", "cpu"]
-    with preloaded_python(home) as python:
-        variables = {"PYTHONPATH": str(site), "PCAM_PYTHON": python}
-        call(*PCAM, *arguments, "--set", *SMALL, cwd=home, **variables)
-        assert (workspace / ".pcam/code/pcam").resolve() == site / "pcam"
-        keepsakes = Path(__file__).with_name("keepsakes.py")
-        call(sys.executable, "-P", keepsakes, home, PYTHONPATH=str(tree))
-        install(ROOT, site)
-        yield SimpleNamespace(**locals())
+    python = preloaded_python()
+    variables = {"PYTHONPATH": str(site), "PCAM_PYTHON": python}
+    call(python, *PCAM, *arguments, "--set", *SMALL, cwd=home, **variables)
+    assert (workspace / ".pcam/code/pcam").resolve() == site / "pcam"
+    call(python, "-P", "-m", "keepsakes", home, PYTHONPATH=f"{tree}:{Path(__file__).parent}")
+    install(ROOT, site)
+    return SimpleNamespace(**locals())
 
 
 @pytest.fixture
@@ -155,7 +161,7 @@ def test_its_logged_models_load_from_mlflow(release):
 
 
 def test_its_results_are_read_as_they_were_published(release, workspace):
-    output = call(*PCAM, "publish", cwd=workspace, **release.variables)
+    output = call(release.python, *PCAM, "publish", cwd=workspace, **release.variables)
     assert "3 runs of this workspace, 0 of them just sent" in output
 
 
@@ -178,7 +184,7 @@ def test_its_figures_are_drawn_from_its_outputs(release, monkeypatch):
 def test_a_plain_repro_works_or_says_what_to_run(release, workspace):
     before = (workspace / "reports/results.csv").read_text()
     done = subprocess.run(
-        [sys.executable, "-P", "-m", "dvc", "repro"],
+        [release.python, "-P", "-m", "dvc", "repro"],
         cwd=workspace,
         env=environment(**release.variables),
         text=True,
@@ -198,7 +204,7 @@ def test_run_goes_on_in_its_workspace_with_the_history_whole(release, workspace)
     dag.write_text(dag.read_text().replace("\nstages:\n", f"\nstages:\n{own_stage}"))
     before, results = history(workspace), read_rows(workspace / "reports/results.csv")
     settings = (workspace / "params.yaml").read_text()
-    call(*PCAM, "run", "work", cwd=release.home, **release.variables)
+    call(release.python, *PCAM, "run", "work", cwd=release.home, **release.variables)
     after = history(workspace)
     assert len(before) == 3
     assert {run: after.get(run) for run in before} == before

@@ -17,8 +17,7 @@ from pipeline.store.params import all_runs, read_params
 from pipeline.store.plans import Comparability
 from pipeline.store.results import read_results
 from tests.browser import problems_in
-from tests.preloaded import preloaded_python
-from tests.workspaces import dvc, mlflow_runs, toy_workspace
+from tests.workspaces import dvc, mlflow_runs, preloaded_python, toy_workspace
 
 pytestmark = pytest.mark.xdist_group("pages")
 needs_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
@@ -36,8 +35,8 @@ def workspace(tmp_path_factory):
     )
     for image in list(folder.glob("data/c/*/*")):
         image.rename(folder / "data/c" / image.name)
-    with preloaded_python(home) as python:
-        dvc(folder, "repro", PCAM_PYTHON=python)
+    python = preloaded_python()
+    dvc(folder, "repro", PCAM_PYTHON=python)
     return folder
 
 

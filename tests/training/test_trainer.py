@@ -22,6 +22,10 @@ def trained(name, task, **settings):
     return trainer
 
 
+def source_weights(task):
+    return trained("source_only", task, steps=30, batch_size=9, lr=1e-2).method.vit.state_dict()
+
+
 def curve(trainer, name):
     return {point.step: point.value for point in trainer.curves.points if point.name == name}
 
@@ -40,11 +44,15 @@ def test_loading_workers_change_nothing(task):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_each_method_learns_the_toy_task(name, task):
-    """From random weights, which do no better than chance."""
+    """From a source model whose head has its classes mixed up, so that it gets all wrong."""
     method = toy_method(name).eval()
-    trainer = toy_trainer(method, task, steps=60, batch_size=9, lr=1e-2, rounds=4)
+    method.vit.load_state_dict(source_weights(task))
+    with torch.no_grad():
+        for parameter in method.vit.head.parameters():
+            parameter.copy_(parameter.roll(1, dims=0))
+    trainer = toy_trainer(method, task, steps=40, batch_size=9, head_lr=0.1, rounds=4)
     before = method.predict_domain(task.target, trainer._loader).logits.argmax(dim=1)
-    assert (before == task.source_labels).sum() <= 9
+    assert not (before == task.source_labels).any()
     trainer.run()
     assert trainer.inference.logits.argmax(dim=1).tolist() == task.source_labels.tolist()
 
