@@ -98,6 +98,15 @@ stages:
       outs:
         - out/own_backbones/${item}
 
+  teachers:
+    cmd: exec sh ${code}/pipeline/stage.sh teachers
+    deps:
+      - out/code/teachers.json
+      - out/checks/weights.json
+      - out/plan/teachers.json
+    outs:
+      - out/teachers.json
+
   preflight:
     cmd: exec sh ${code}/pipeline/stage.sh preflight
     deps:
@@ -130,6 +139,19 @@ stages:
         - out/plan/reference.json
       outs:
         - out/reference/${key}.parquet
+
+  encode:
+    foreach: ${domains}
+    do:
+      cmd: exec sh ${code}/pipeline/stage.sh encode --name '${key}'
+      meta: {title: "encode ${key}", gpu: if_teachers}
+      deps:
+        - out/code/encode.json
+        - out/ready.json
+        - out/index/domains/${key}/images.parquet
+        - out/teachers.json
+      outs:
+        - out/teacher_features/${key}
 
   pretrain:
     matrix:
@@ -182,6 +204,8 @@ stages:
       - out/code/pair.json
       - out/features/${item.task.source}/${item.task.target}/${item.seed}
       - out/plan/${item.method}/pairing.json
+      - out/teacher_features/${item.task.source}
+      - out/teacher_features/${item.task.target}
     outs:
       - out/pairs/${item.task.source}/${item.task.target}/${item.method}/${item.seed}
 

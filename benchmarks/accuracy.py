@@ -16,7 +16,6 @@ import numpy as np
 
 from pcam.config.presets import preset_text
 from pcam.config.yaml_text import parse_yaml
-from pcam.methods import NAMES
 from pipeline.config.editing import ParamsEditor
 from pipeline.config.studies import study_text
 from pipeline.config.workspace import set_up
@@ -43,7 +42,7 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("folder", metavar="DIR", type=Path)
     parser.add_argument("--tasks", choices=TASKS, default="main")
-    parser.add_argument("--methods", default=",".join(NAMES))
+    parser.add_argument("--methods", default="linear_probe,cdtrans,pcam,tvt,fftat")
     parser.add_argument("--study", action="append", default=[], help="add its variants")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     parser.add_argument("--no-run", action="store_true", help="set up, and print what is finished")

@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from functools import partial
 from statistics import median
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
@@ -66,7 +66,9 @@ def measure(given: Namespace) -> dict[str, Any]:
     labels = torch.arange(pairs, device=device) % _CLASSES
     step_of = partial(make_step, given=given, batch=Batch(source, labels, target, labels))
     steps = {f"textbook {name}": step_of(kind) for name, kind in TEXTBOOK.items()}
-    steps |= {name: step_of(find_method(name)) for name in TEXTBOOK} | {"plain": step_of(PlainViT)}
+    steps |= {name: step_of(cast(type[Method], find_method(name))) for name in TEXTBOOK} | {
+        "plain": step_of(PlainViT)
+    }
     times = interleaved(steps, given.repeats, warm_up=3 if on_gpu else 1)
     figures = {
         "device": torch.cuda.get_device_name(device) if on_gpu else device.type,

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from pcam.catalog.domain import Domain, check_source, index_domain, number_label
 from pcam.config.experiment import Experiment
 from pcam.config.overrides import override
 from pcam.config.presets import machine_preset, preset_text
-from pcam.config.recipes import ResolvedRecipe, resolve_recipe
+from pcam.config.recipes import ResolvedRecipe, resolve_recipes
 from pcam.config.yaml_text import parse_yaml
 from pcam.data.batches import RoundData, Task
 from pcam.data.given import PathLike
@@ -28,16 +28,20 @@ from pcam.model import Classifier
 from pcam.pairing.pairs import make_pairs
 from pcam.recipe.adapted_model import Groundwork, method_training
 from pcam.recipe.backbones import PreparedBackbone, prepare_backbone
+from pcam.recipe.frozen_model import Encoded, FrozenRecipe, fit_frozen
 from pcam.recipe.source_model import make_task, source_training
 from pcam.reference import ReferenceFeatures
 from pcam.settings import parse
+from pcam.teachers.class_names import class_texts
+from pcam.teachers.features import encode_domain
+from pcam.teachers.hub import describe_encoder
 from pcam.vit.architecture import check_depth
 
 log = logging.getLogger(__name__)
 
 
 def adapt(
-    source: PathLike,
+    source: PathLike | Sequence[PathLike],
     target: PathLike,
     method: str | type[Method] = "pcam",
     *,
@@ -47,8 +51,9 @@ def adapt(
 ) -> Classifier:
     """Train a classifier for the `target` images, from the labelled `source` images.
 
-    Each is a folder, a list file or a table, and the target's labels are never used. `method` is
-    a name, a `module:Class` or such a class. `preset` is by default `cpu` or `gpu`, by the machine.
+    Each is a folder, a list file or a table, and there may be several sources. The target's labels
+    are never used. `method` is a name, a `module:Class` or such a class. `preset` is by default
+    `cpu` or `gpu`, by the machine.
     `settings` changes it by dotted keys, as `pcam run --set` does, and `seed` stands for
     `{"seeds": [seed]}`. The model is on the CPU, and its weights are those of `pcam run`.
 
@@ -61,16 +66,22 @@ def adapt(
     if name != method and not (name in NAMES and find_method(name) is method):
         changes[f"method.{name}.base"] = method
     experiment = _experiment(preset or machine_preset(), changes)
-    recipe = resolve_recipe(experiment, name)
+    recipe = resolve_recipes(experiment, [name])[name]
     device = pick_device(experiment.runtime.device)
+    sources = [source] if isinstance(source, str | os.PathLike) else source
     domains = [
-        index_domain(Path(path).expanduser(), role, experiment.data.max_unreadable)
-        for role, path in (("source", source), ("target", target))
+        index_domain(
+            [Path(each).expanduser() for each in paths], role, experiment.data.max_unreadable
+        )
+        for role, paths in (("source", sources), ("target", [target]))
     ]
-    for note in check_source(os.fspath(source), domains[0].summary):
+    for note in check_source(", ".join(map(str, sources)), domains[0].summary):
         log.warning("%s", note)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        model = _train(experiment, recipe, *domains)
+        if isinstance(recipe, FrozenRecipe):
+            model = _fit(experiment, recipe, *domains)
+        else:
+            model = _train(experiment, recipe, *domains)
     return model.cpu().eval()
 
 
@@ -97,6 +108,20 @@ def _experiment(preset: str, changes: Mapping[str, Any]) -> Experiment:
             "`pcam run`."
         )
     return experiment
+
+
+def _fit(
+    experiment: Experiment, recipe: FrozenRecipe, source: Domain, target: Domain
+) -> Classifier:
+    labels, images = number_labels(source.labels), _image_set(target)
+    task = make_task(_image_set(source), labels, images)
+    cards = [describe_encoder(name) for name in recipe.teachers.encoders]
+    recipe.kind.choose(cards)  # these two refuse before the long work
+    class_texts(labels.classes, recipe.teachers.descriptions)
+    of_source = encode_domain(task.source, cards, experiment.runtime, "the source")
+    of_target = encode_domain(images, cards, experiment.runtime, "the target")
+    encoded = [*map(Encoded, cards, of_source, of_target)]
+    return fit_frozen(recipe, task, labels.classes, encoded, experiment.seeds[0]).model
 
 
 def _train(

@@ -19,11 +19,11 @@ from pcam.data.views import Preprocessing, normalise, within
 from pcam.errors import UserError
 from pcam.files import replacing
 from pcam.formats import read_json, write_json
-from pcam.methods import BASELINE, find_method, installed_methods, outside_address
-from pcam.methods.base import Inference, Method
+from pcam.methods import BASELINE, find_method, is_loadable
+from pcam.methods.base import Inference, Predictor, Weights
 from pcam.methods.source_only import SourceOnly
 from pcam.settings import Settings, parse
-from pcam.vit.architecture import Architecture, create_vit
+from pcam.vit.architecture import Architecture
 
 FORMAT_VERSION = 1
 OWN_INFERENCE = "own_inference"
@@ -38,7 +38,8 @@ class ModelCard(Settings):
     method: str
     """One of pcam's own, or the `module:Class` of one from outside."""
     settings: dict[str, Any]
-    architecture: Architecture
+    architecture: Architecture | None
+    """None for frozen teachers, whose `settings` describe them."""
     classes: list[str] = Field(min_length=1)
     preprocessing: Preprocessing
     provenance: dict[str, Any] = Field(default_factory=dict)
@@ -71,7 +72,7 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, method: Method, card: ModelCard) -> None:
+    def __init__(self, method: Predictor, card: ModelCard) -> None:
         super().__init__()
         self.method, self.card = method, card
         self.classes = list(card.classes)
@@ -122,25 +123,12 @@ class Classifier(nn.Module):
                 yield prediction
 
     def save(self, folder: PathLike) -> None:
-        weights = save({k: v.cpu().contiguous() for k, v in self.method.state_dict().items()})
+        weights = save({k: v.cpu().contiguous() for k, v in self.method.stored_weights().items()})
         card = self.card.model_dump(mode="json")
         card["provenance"]["weights_sha256"] = hashlib.sha256(weights).hexdigest()
         with replacing(Path(folder, "model.safetensors")) as draft:
             draft.write_bytes(weights)
             write_json(draft.with_name("model.json"), card, FORMAT_VERSION)
-
-    @classmethod
-    def from_card(cls, card: ModelCard) -> Self:
-        """With weights that are yet to be loaded."""
-        if _is_unavailable(card.method):
-            provenance = card.provenance | {"trained_by": card.method}
-            plain = {"method": BASELINE, "settings": {}, "provenance": provenance}
-            card = card.model_copy(update=plain)
-        kind = SourceOnly if card.method == BASELINE else find_method(card.method)
-        settings = parse(kind.Settings, card.settings, "settings")
-        return cls(
-            kind(create_vit(card.architecture, len(card.classes), blank=True), settings), card
-        )
 
     @torch.no_grad()
     def _evaluate(self, pixels: Tensor) -> Inference:
@@ -175,35 +163,35 @@ def load(folder: PathLike) -> Classifier:
                 f"{folder} is no model folder: it has no {path.name}. Give a folder from the "
                 "`model` column of reports/results.csv."
             )
-    content = read_json(card_path, FORMAT_VERSION)
+    content, remedy = read_json(card_path, FORMAT_VERSION), None
     try:
-        card = parse(ModelCard, content)
+        card, weights = parse(ModelCard, content), load_file(weights_path)
+        if not is_loadable(card.method):
+            remedy = f"Install '{card.method}' as an entry point in the group pcam.methods"
+            card, weights = _as_plain_vit(card, weights)
+        kind = SourceOnly if card.method == BASELINE else find_method(card.method)
+        settings = parse(kind.Settings, card.settings, "settings")
         with torch.random.fork_rng(devices=[]):
-            model = Classifier.from_card(card)
+            method = kind.restore(card.architecture, len(card.classes), settings, weights)
     except UserError as error:
         raise UserError(f"{card_path} is damaged, or from a newer pcam. {error}") from None
-    plain = model.card.method != card.method
-    remedy = f"Install '{card.method}' as an entry point in the group pcam.methods"
-    try:
-        weights = load_file(weights_path)
-        model.method.load_state_dict(
-            {key: value for key, value in weights.items() if key.startswith("vit.") or not plain}
-        )
     except (OSError, RuntimeError, SafetensorError):
+        other = f" If its method changes the ViT's layers: {remedy}." if remedy else ""
         raise UserError(
             f"{weights_path} is damaged, or not the one that model.json describes. Copy the "
-            "model folder again." + f" If its method changes the ViT's layers: {remedy}." * plain
+            f"model folder again.{other}"
         ) from None
-    if plain and card.provenance.get(OWN_INFERENCE):
+    if remedy and card.provenance.get(OWN_INFERENCE):
         log.warning(
             "%s is loaded as a plain ViT, but its method predicts in its own way. %s, to get the "
             "predictions that were scored.",
             folder,
             remedy,
         )
-    return model.eval()
+    return Classifier(method, card).eval()
 
 
-def _is_unavailable(method: str) -> bool:
-    address = outside_address(method)
-    return address is not None and address not in installed_methods().values()
+def _as_plain_vit(card: ModelCard, weights: Weights) -> tuple[ModelCard, dict[str, Tensor]]:
+    provenance = card.provenance | {"trained_by": card.method}
+    plain = card.model_copy(update={"method": BASELINE, "settings": {}, "provenance": provenance})
+    return plain, {key: value for key, value in weights.items() if key.startswith("vit.")}

@@ -1,7 +1,7 @@
 """The `pcam` command. Each subcommand is imported when chosen, which keeps `--help` quick."""
 
 import gc
-from argparse import ArgumentParser
+from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -14,6 +14,17 @@ from .process.messages import plain_messages
 
 _IMAGES = "a folder of images or of class folders, a list file, or a CSV or Parquet table"
 _MODEL = "a model folder, from the `model` column of reports/results.csv"
+
+
+class _Once(Action):
+    """argparse would silently drop all but the last."""
+
+    def __call__(
+        self, parser: ArgumentParser, given: Namespace, value: Any, flag: Any = None
+    ) -> None:
+        if getattr(given, self.dest) is not None:
+            parser.error(f"give {flag} once. For several tasks, edit params.yaml.")
+        setattr(given, self.dest, value)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -34,12 +45,28 @@ def _parser() -> ArgumentParser:
 
     run = _command(commands, "run", "Train, adapt and compare models. Run it again to resume.")
     run.add_argument("folder", metavar="DIR", type=Path, help="the workspace, made if need be")
-    run.add_argument("--source", metavar="PATH", type=Path, help=f"labelled images: {_IMAGES}")
     run.add_argument(
-        "--target", metavar="PATH", type=Path, help="images to adapt to; any labels only score"
+        "--source",
+        dest="sources",
+        metavar="PATH",
+        type=Path,
+        action="append",
+        default=[],
+        help=f"labelled images: {_IMAGES}. Repeat it to train on several",
     )
     run.add_argument(
-        "--held-out", metavar="PATH", type=Path, help="labelled target images, never adapted on"
+        "--target",
+        metavar="PATH",
+        type=Path,
+        action=_Once,
+        help="images to adapt to; any labels only score",
+    )
+    run.add_argument(
+        "--held-out",
+        metavar="PATH",
+        type=Path,
+        action=_Once,
+        help="labelled target images, never adapted on",
     )
     run.add_argument(
         "--preset", metavar="NAME", help=f"{presets} (default: cpu or gpu, by this machine)"

@@ -13,6 +13,8 @@ MODULES = (
     *("timm", "faiss", "safetensors.torch", "sklearn.cluster", "sklearn.manifold"),
     *("pyarrow.parquet", "ruamel.yaml", "filelock", "jinja2", "pydantic.main"),
     *("matplotlib.figure", "matplotlib.backends.backend_svg"),
+    *(f"transformers.models.auto.{each}_auto" for each in ("modeling", "processing")),
+    "transformers.modeling_utils",
     *("mlflow.pyfunc", "mlflow.store.tracking.sqlalchemy_store"),
     *("dvc.cli", "dvc.cli.parser", "dvc.repo.reproduce", "dvc.repo.index", "dvc.scm", "networkx"),
 )

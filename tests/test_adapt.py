@@ -68,6 +68,7 @@ def test_harm_draws_a_warning(caplog):
         ({"method": None}, "A method is a name"),
         ({"preset": "cpuu"}, "Did you mean 'cpu'"),
         ({"settings": {"adapt.stepz": 3}}, "Unknown setting 'adapt.stepz'"),
+        ({"settings": {"method.pcm.zooms": 1}}, "Unknown method 'pcm'"),
         ({"settings": {"seeds": [0, 1]}}, "trains one model"),
         ({"settings": ["adapt.steps=3"]}, "mapping"),
         ({"settings": QUICK | {"adapt.frozen_blocks": 3}}, "Cannot freeze 3 blocks"),

@@ -5,13 +5,12 @@ import torch
 
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
-from pcam.methods import NAMES
 from pcam.methods.fftat import FFTAT, FFTATSettings
 from pcam.pairing.neighbours import find_neighbours
 from pcam.training.optimiser import Optimiser
 from pcam.training.settings import TrainingSettings
 from pcam.training.trainer import Hooks, Trainer
-from tests.tiny import SIZE, gradients, randomise, tiny_batch, tiny_vit
+from tests.tiny import SIZE, TRAINED, gradients, randomise, tiny_batch, tiny_vit
 from tests.toy import toy_method
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -24,7 +23,7 @@ def cuda_batch():
     return batch._make(part.to(CUDA) for part in batch)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", TRAINED)
 def test_losses_are_the_cpus(name):
     method = toy_method(name).eval()
     expected = method(tiny_batch(), 0.5)
@@ -32,7 +31,7 @@ def test_losses_are_the_cpus(name):
     torch.testing.assert_close(found, expected, check_device=False, rtol=1e-2, atol=1e-2)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", TRAINED)
 def test_a_step_never_waits_for_the_gpu(name):
     method, batch, progress = toy_method(name).to(CUDA), cuda_batch(), torch.ones((), device=CUDA)
     optimiser = Optimiser(method, TrainingSettings(steps=2), CUDA)

@@ -5,9 +5,10 @@ from typing import get_args
 import pytest
 
 import pcam
-from pcam.methods import NAMES, find_method
+from pcam.methods import find_method
 from pcam.settings import Settings
 from pipeline.config.schema import Params
+from tests.tiny import TRAINED
 from tests.toy import write_domain
 from tests.workspaces import ROOT, examples, small_settings
 
@@ -24,7 +25,7 @@ def setting_names(kind):
 
 def test_every_setting_is_documented():
     code = " ".join(re.findall(r"`(.+?)`", (ROOT / "docs/configuration.md").read_text()))
-    kinds = [Params, *(find_method(name).Settings for name in NAMES)]
+    kinds = [Params, *(find_method(name).Settings for name in TRAINED)]
     assert {name for kind in kinds for name in setting_names(kind)} <= set(re.findall(r"\w+", code))
 
 

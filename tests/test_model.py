@@ -11,10 +11,10 @@ from PIL import Image
 
 import pcam
 from pcam.errors import UserError
-from pcam.methods import NAMES
+from tests.tiny import TRAINED
 from tests.toy import COLOURS, toy_classifier, toy_method, toy_trainer
 
-VARIANTS = [(name, {}) for name in NAMES] + [("pcam", {"focus_at_prediction": True})]
+VARIANTS = [(name, {}) for name in TRAINED] + [("pcam", {"focus_at_prediction": True})]
 
 
 def assert_same(predictions, expected):

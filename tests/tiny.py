@@ -13,10 +13,14 @@ from torch import Tensor, nn
 
 from pcam.data.batches import Batch
 from pcam.data.image_set import ImageSet
+from pcam.methods import NAMES, find_method
+from pcam.methods.base import Method
 from pcam.vit.architecture import Architecture, Options, create_vit
 
 M = TypeVar("M", bound=nn.Module)
 
+TRAINED = [name for name in NAMES if issubclass(find_method(name), Method)]
+"""The methods that train a ViT."""
 SIZE = 16
 SHAPE = {"patch_size": 4, "embed_dim": 16, "depth": 3, "num_heads": 2}
 FAMILIES = {

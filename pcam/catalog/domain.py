@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pcam.catalog.entries import Listing
-from pcam.catalog.find import find_images
+from pcam.catalog.find import find_all, find_images
 from pcam.catalog.inventory import ImageRecord, inspect_images
 from pcam.catalog.summary import Summary, summarise
 from pcam.errors import UserError
@@ -44,15 +44,16 @@ def list_domain(path: Path) -> tuple[Listing, str | None]:
         return find_images(path, labelled=False), str(error)
 
 
-def index_domain(path: Path, name: str, max_unreadable: float) -> Domain:
-    listing, label_problem = list_domain(path)
+def index_domain(paths: Sequence[Path], name: str, max_unreadable: float) -> Domain:
+    """Several paths must each have labels."""
+    listing, label_problem = list_domain(paths[0]) if len(paths) == 1 else (find_all(paths), None)
     with Progress(f"indexing {name}", len(listing.entries)) as progress:
         try:
             found = inspect_images(
                 listing, max_unreadable=max_unreadable, progress=progress.advance
             )
         except UserError as error:
-            raise UserError(f"{path}: {error}") from None
+            raise UserError(f"{', '.join(map(str, paths))}: {error}") from None
     for skipped in found.skipped[:20]:
         log.warning("%s: skipped %s (%s).", name, skipped.path, skipped.reason)
     log.info("%s: %d images, %d skipped.", name, len(found.images), len(found.skipped))

@@ -11,6 +11,7 @@ from pcam.recipe.source_model import PretrainSettings
 from pcam.reference import ReferenceSettings
 from pcam.runtime import RuntimeSettings
 from pcam.settings import Fraction, Settings
+from pcam.teachers.settings import TeacherSettings
 from pcam.training.settings import TrainingSettings
 from pcam.vit.backbone import BackboneSettings
 
@@ -39,5 +40,6 @@ class Experiment(Settings):
     pairing: PairingSettings = PairingSettings()
     adapt: TrainingSettings
     method: dict[Name, dict[str, Any]]
+    teachers: TeacherSettings | None = None
     reference: ReferenceSettings = ReferenceSettings()
     runtime: RuntimeSettings = RuntimeSettings()

@@ -5,7 +5,7 @@ from typing import Any
 
 from pcam.errors import UserError
 
-CLASS_NAME_KEY = re.compile(r"(data\.class_mapping)\.(.+)")
+CLASS_NAME_KEY = re.compile(r"(data\.class_mapping|teachers\.descriptions)\.(.+)")
 _OTHER_LENGTH = {"steps": "epochs", "epochs": "steps"}
 
 

@@ -1,6 +1,6 @@
 """From a method's entry in the settings to its recipe, with all that it inherits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -9,14 +9,20 @@ from pydantic import Field, model_validator
 from pcam.config.experiment import Experiment
 from pcam.errors import UserError
 from pcam.methods import BASELINE, NAMES, find_method, installed_methods, outside_address
-from pcam.methods.base import Method, MethodSettings, check_method
+from pcam.methods.base import Method, MethodSettings, Predictor, check_method
+from pcam.methods.parts.frozen import FrozenMethod
 from pcam.methods.parts.paired import PairedSettings
+from pcam.methods.source_only import SourceOnly
 from pcam.pairing.pairs import PairingSettings
 from pcam.recipe.adapted_model import Recipe
 from pcam.recipe.backbones import PreprocessingSettings
+from pcam.recipe.frozen_model import FrozenRecipe
 from pcam.settings import Settings, merge, parse, suggest
 from pcam.training.settings import TrainingSettings
 from pcam.vit.backbone import BackboneSettings
+
+# A variant may have the name of a later method, since users' variants had those names first.
+_RESERVED = ("source_only", "linear_probe", "cdtrans", "pcam", "tvt", "fftat")
 
 
 class InputSettings(Settings):
@@ -45,7 +51,21 @@ class ResolvedRecipe(Recipe):
         return self.settings.pairing if isinstance(self.settings, PairedSettings) else None
 
 
-def check_method_name(experiment: Experiment, name: str) -> None:
+AnyRecipe = ResolvedRecipe | FrozenRecipe
+
+
+def resolve_recipes(experiment: Experiment, wanted: Sequence[str]) -> dict[str, AnyRecipe]:
+    """Entries that are not wanted are checked too, unless that would import outside code."""
+    recipes = {}
+    for name in dict.fromkeys([*wanted, *experiment.method]):
+        _check_name(experiment, name)
+        base = experiment.method.get(name, {}).get("base", name)
+        if name in wanted or not outside_address(str(base)):
+            recipes[name] = _resolve(experiment, name)
+    return recipes
+
+
+def _check_name(experiment: Experiment, name: str) -> None:
     if name in NAMES or "base" in experiment.method.get(name, {}):
         return
     variants = [each for each, entry in experiment.method.items() if "base" in entry]
@@ -56,16 +76,18 @@ def check_method_name(experiment: Experiment, name: str) -> None:
         )
 
 
-def resolve_recipe(experiment: Experiment, name: str) -> ResolvedRecipe:
+def _resolve(experiment: Experiment, name: str) -> AnyRecipe:
     """A method inherits from `adapt` and `pairing`, and a variant from its base's entry too."""
-    check_method_name(experiment, name)
     entry, where = experiment.method.get(name, {}), f"method.{name}"
     if name == BASELINE:
         if entry:
             raise UserError(f"{BASELINE} is the source model. Move '{where}' into 'pretrain'.")
         smoothing = MethodSettings(label_smoothing=experiment.pretrain.label_smoothing)
-        return ResolvedRecipe(name, find_method(name), smoothing, experiment.pretrain)
+        return ResolvedRecipe(name, SourceOnly, smoothing, experiment.pretrain)
     base, kind = _base(name, entry)
+    if issubclass(kind, FrozenMethod):
+        return _frozen_recipe(experiment, name, base, kind)
+    assert issubclass(kind, Method)
     inherited, own = experiment.adapt.model_dump(), dict[str, Any]()
     for layer in (experiment.method.get(base, {}), entry):
         overrides = layer.get("training", {})
@@ -90,14 +112,27 @@ def resolve_recipe(experiment: Experiment, name: str) -> ResolvedRecipe:
     return ResolvedRecipe(base, kind, settings, training, **dict(given))
 
 
-def _base(name: str, entry: Mapping[str, Any]) -> tuple[str, type[Method]]:
+def _frozen_recipe(
+    experiment: Experiment, name: str, base: str, kind: type[FrozenMethod]
+) -> FrozenRecipe:
+    if experiment.method.get(name, {}).keys() - {"base"}:
+        raise UserError(f"{base} trains nothing. Remove the settings of 'method.{name}'.")
+    if experiment.teachers is None:
+        raise UserError(
+            f"{base} needs frozen encoders. Set teachers.encoders, for example to "
+            "[facebook/dinov2-base, google/siglip-base-patch16-224]."
+        )
+    return FrozenRecipe(base, kind, experiment.teachers)
+
+
+def _base(name: str, entry: Mapping[str, Any]) -> tuple[str, type[Predictor]]:
     base = entry.get("base", name)
-    if "base" in entry and name not in NAMES and isinstance(base, type):  # given in Python
+    if "base" in entry and name not in _RESERVED and isinstance(base, type):  # given in Python
         address = f"{base.__module__}:{base.__name__}"
         return address, check_method(base, address)
     bases = [*NAMES[1:]]
     is_method = isinstance(base, str) and (base in bases or outside_address(base))
-    if not is_method or ("base" in entry and name in NAMES):
+    if not is_method or ("base" in entry and name in _RESERVED):
         raise UserError(
             f"'method.{name}.base' cannot be {base!r}. A variant has a new name, and as its base "
             f"either module:Class or one of these: {', '.join([*bases, *installed_methods()])}."

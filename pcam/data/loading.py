@@ -121,7 +121,10 @@ class Loader:
 
     @torch.no_grad()
     def scan(
-        self, function: Callable[..., Sequence[Tensor]], *columns: Views | Tensor
+        self,
+        function: Callable[..., Sequence[Tensor]],
+        *columns: Views | Tensor,
+        quiet: bool = False,
     ) -> list[Tensor]:
         """Call `function` on batches from each column, and join its results on the CPU.
 
@@ -129,7 +132,8 @@ class Loader:
         """
         rows = range(len(columns[0]))
         batches = ranks.share([rows[i : i + self.batch_size] for i in rows[:: self.batch_size]])
-        loaded = track(self.load(_SideBySide(columns), batches), "scanning", len(batches))
+        loaded = self.load(_SideBySide(columns), batches)
+        loaded = loaded if quiet else track(loaded, "scanning", len(batches))
         results = ranks.gather([[part.cpu() for part in function(*batch)] for batch in loaded])
         return [torch.cat(parts) for parts in zip(*results, strict=True)]
 

@@ -13,7 +13,7 @@ from pcam.errors import UserError
 from pcam.settings import suggest
 
 if TYPE_CHECKING:
-    from pcam.methods.base import Method
+    from pcam.methods.base import Predictor
 
 BASELINE = "source_only"
 _MODULES = {module.name for module in pkgutil.iter_modules(__path__) if not module.ispkg}
@@ -35,6 +35,11 @@ def outside_address(name: str) -> str | None:
     return name if _ADDRESS.fullmatch(name) else installed_methods().get(name)
 
 
+def is_loadable(name: str) -> bool:
+    """Whether a saved model of this method loads with its own class on this machine."""
+    return outside_address(name) in (None, *installed_methods().values())
+
+
 def method_module(name: str) -> str:
     """The module that holds a method, found without importing it."""
     if name in NAMES:
@@ -44,7 +49,7 @@ def method_module(name: str) -> str:
     raise UserError(f"Unknown method '{name}'. {suggest(name, [*NAMES, *installed_methods()])}")
 
 
-def find_method(name: str) -> "type[Method]":
+def find_method(name: str) -> "type[Predictor]":
     """This imports whatever `name` says, so never give it a name from a model folder."""
     module, address = method_module(name), outside_address(name)
     if address is None:

@@ -1,7 +1,7 @@
 """What the training loop and a saved model need from a method."""
 
-from collections.abc import Callable
-from typing import ClassVar, Literal, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from pydantic import Field
@@ -14,10 +14,14 @@ from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader, Views
 from pcam.data.views import within
 from pcam.errors import UserError
-from pcam.explanations import Figure
 from pcam.settings import Settings
-from pcam.vit.architecture import check_supported
+from pcam.vit.architecture import Architecture, check_supported, create_vit
 from pcam.vit.blocks import run_vit
+
+if TYPE_CHECKING:  # so that a change to the report's figures retrains no source model
+    from pcam.explanations import Figure
+
+Weights = Mapping[str, Tensor]
 
 
 class MethodSettings(Settings):
@@ -38,7 +42,36 @@ class Inference(NamedTuple):
         return self.logits.softmax(dim=1)
 
 
-class Method(nn.Module):
+class Predictor(nn.Module):
+    """What a saved model needs from a method, whether or not it trains a ViT."""
+
+    Settings: ClassVar[type[Settings]]
+
+    @property
+    def input_scale(self) -> int:
+        """How many times the preprocessing's size the images for `infer` are."""
+        return 1
+
+    def infer(self, images: Tensor) -> Inference:
+        """Predict normalised images. In evaluation mode, no row depends on another."""
+        raise NotImplementedError
+
+    def predict_domain(self, images: ImageSet, loader: Loader) -> Inference:
+        """`infer` on a whole domain, with boxes in fractions of the original images."""
+        return infer_views(loader, self.infer, loader.views(images, scale=self.input_scale))
+
+    def stored_weights(self) -> dict[str, Tensor]:
+        return self.state_dict()
+
+    @classmethod
+    def restore(
+        cls, architecture: Architecture | None, classes: int, settings: Any, weights: Weights
+    ) -> Self:
+        """From what a model folder holds. Raises a `RuntimeError` where the weights do not fit."""
+        raise NotImplementedError
+
+
+class Method(Predictor):
     """A ViT with a head, and an objective.
 
     >>> losses = method(Batch(source, labels, target), progress=step / steps)
@@ -59,20 +92,20 @@ class Method(nn.Module):
         """Named, weighted losses, whose sum is the objective. `progress` runs from 0 to 1."""
         raise NotImplementedError
 
-    @property
-    def input_scale(self) -> int:
-        """How many times the ViT's size the images for `infer` are."""
-        return 1
-
     def infer(self, images: Tensor) -> Inference:
-        """Predict normalised images. In evaluation mode, no row depends on another."""
         return whole_images(*run_vit(self.vit, images))
 
-    def predict_domain(self, images: ImageSet, loader: Loader) -> Inference:
-        """`infer` on a whole domain, with boxes in fractions of the original images."""
-        return infer_views(loader, self.infer, loader.views(images, scale=self.input_scale))
+    @classmethod
+    def restore(
+        cls, architecture: Architecture | None, classes: int, settings: Any, weights: Weights
+    ) -> Self:
+        if architecture is None:
+            raise UserError("The setting 'architecture' is missing.")
+        method = cls(create_vit(architecture, classes, blank=True), settings)
+        method.load_state_dict(weights)
+        return method
 
-    def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> list[Figure]:
+    def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> "list[Figure]":
         """Figures for the report, of what the model attends to in the images at `rows`."""
         return []
 

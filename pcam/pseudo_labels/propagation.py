@@ -10,6 +10,7 @@ _DIRECTIONS = 48
 _TEMPERATURE = 0.035
 _SPREAD = 0.96
 _HOPS = 100
+_ANCHORED_TEMPERATURE, _ANCHORED_SPREAD, _ANCHORED_HOPS = 0.07, 0.5, 20
 _SINKHORN_STEPS = 30
 _BLOCK = 1024
 
@@ -30,11 +31,32 @@ def propagated_labels(
         centres = F.normalize(probabilities.T @ features, dim=1)
         prior = (probabilities.mean(dim=0) + 1e-4).log()
         seeds = (features @ centres.T / _TEMPERATURE + prior_weight * prior).softmax(dim=1)
-        spread = seeds = balanced(seeds) if equal_classes else seeds
-        for _ in range(_HOPS):
-            spread = _SPREAD * (graph @ spread) + (1 - _SPREAD) * seeds
-        probabilities = spread / spread.sum(dim=1, keepdim=True)
+        seeds = balanced(seeds) if equal_classes else seeds
+        probabilities = _spread(graph, seeds, _SPREAD, _HOPS)
     return probabilities.argmax(dim=1)
+
+
+def anchored_labels(features: Tensor, logits: Tensor) -> Tensor:
+    """Propagation that heeds a classifier in every round, and spreads less far.
+
+    Left to itself, propagation follows clusters that are not classes.
+    """
+    if len(features) <= _NEIGHBOURS:
+        return logits.argmax(dim=1)
+    features = main_directions(centred(features), max(_DIRECTIONS, 2 * logits.shape[1]))
+    graph, probabilities = neighbour_graph(features, _NEIGHBOURS), logits.softmax(dim=1)
+    for _ in range(_ROUNDS):
+        centres = F.normalize(probabilities.T @ features, dim=1)
+        seeds = (features @ centres.T / _ANCHORED_TEMPERATURE + logits).softmax(dim=1)
+        probabilities = _spread(graph, seeds, _ANCHORED_SPREAD, _ANCHORED_HOPS)
+    return probabilities.argmax(dim=1)
+
+
+def _spread(graph: Tensor, seeds: Tensor, share: float, hops: int) -> Tensor:
+    spread = seeds
+    for _ in range(hops):
+        spread = share * (graph @ spread) + (1 - share) * seeds
+    return spread / spread.sum(dim=1, keepdim=True)
 
 
 def balanced(probabilities: Tensor) -> Tensor:

@@ -78,6 +78,7 @@ def _starting_vit(
     recipe: Recipe, source_model: Classifier, backbone: PreparedBackbone
 ) -> VisionTransformer:
     if recipe.settings.start == "source":
+        assert isinstance(source_model.method, Method)
         vit = source_model.method.vit.cpu().requires_grad_(True)
     else:
         vit = backbone.new_vit(len(source_model.classes))

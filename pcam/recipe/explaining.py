@@ -10,14 +10,14 @@ from pcam.explanations import Explanations
 from pcam.methods.base import Method
 
 _IMAGES_EXPLAINED = 6
-_SOURCE_SAMPLE = 160
+SOURCE_SAMPLE = 160
 _PAIRS_SHOWN = 4
 
 
 def explain(method: Method, task: Task, last_round: RoundData, loader: Loader) -> Explanations:
     assert task.target is not None
     explained = sample(torch.arange(len(task.target)), _IMAGES_EXPLAINED)
-    sampled = sample(torch.arange(len(task.source)), _SOURCE_SAMPLE)
+    sampled = sample(torch.arange(len(task.source)), SOURCE_SAMPLE)
     views = loader.views(task.source, scale=method.input_scale, rows=sampled)
     pairs = None if last_round.target_boxes is None else last_round.pairs
     return Explanations(

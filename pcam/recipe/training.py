@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pcam.data.batches import RoundData, Task
-from pcam.methods.base import Inference
+from pcam.methods.base import Inference, Method
 from pcam.model import Classifier
 from pcam.runtime import RuntimeSettings
 from pcam.training.checkpoints import Checkpoints
@@ -37,6 +37,7 @@ class Training:
     ) -> Trainer:
         """Trains `model` in place."""
         method, runtime = self.model.method, self.runtime
+        assert isinstance(method, Method)
         method.vit.set_grad_checkpointing(runtime.gradient_checkpointing)
         method.flex_attention = runtime.flex_attention
         loader = runtime.loader(self.model.card.preprocessing)

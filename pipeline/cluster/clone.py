@@ -69,7 +69,7 @@ class Clone:
         if name not in self._stages:
             raise self._unknown(name)
         stage = self._stages[name]
-        return Job.of(name, stage.cmd, stage.meta, self._params)
+        return Job.of(name, stage.cmd, stage.meta, self._params, self.folder)
 
     def paths(self, name: str) -> tuple[list[Path], list[Path]]:
         """What the stage reads, and what it writes."""

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pcam.errors import UserError
 
 from ..store import layout
+from ..store.teachers import Teachers
 from .addresses import with_mlflow
 
 _LINES_IN_AN_ERROR = 6
@@ -21,11 +22,15 @@ class StageMeta(BaseModel):
     """What a stage of dvc.yaml says of itself under `meta`. A user's own may say other things."""
 
     title: str | None = None
-    gpu: bool | Literal["unless_baseline", "if_held_out"] = False
+    gpu: bool | Literal["unless_baseline", "if_held_out", "if_teachers"] = False
     method: Any = None
     target: Any = None
 
-    def needs_gpu(self, params: Mapping[str, Any]) -> bool:
+    def needs_gpu(self, params: Mapping[str, Any], folder: Path) -> bool:
+        if self.gpu == "if_teachers":
+            return (folder / layout.TEACHERS).exists() and bool(
+                Teachers.read(folder / layout.TEACHERS).cards
+            )
         if self.gpu == "unless_baseline":
             return self.method != layout.BASELINE
         return self.target in params["held_out"] if self.gpu == "if_held_out" else self.gpu
@@ -39,7 +44,9 @@ class Job(NamedTuple):
     needs_gpu: bool
 
     @classmethod
-    def of(cls, name: str, command: str | list[str], meta: Any, params: Mapping[str, Any]) -> Self:
+    def of(
+        cls, name: str, command: str | list[str], meta: Any, params: Mapping[str, Any], folder: Path
+    ) -> Self:
         command = command if isinstance(command, str) else " && ".join(command)
         try:
             said = StageMeta.model_validate(meta if isinstance(meta, Mapping) else {})
@@ -47,7 +54,7 @@ class Job(NamedTuple):
             raise UserError(
                 f"In the `meta` of the stage {name}, make `title` text and `gpu` true or false."
             ) from None
-        return cls(name, said.title or name, command, said.needs_gpu(params))
+        return cls(name, said.title or name, command, said.needs_gpu(params, folder))
 
     def run(self, folder: Path, environment: Mapping[str, str], log: Callable[[str], Any]) -> None:
         last: deque[str] = deque(maxlen=_LINES_IN_AN_ERROR)

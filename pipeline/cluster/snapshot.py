@@ -103,7 +103,8 @@ class Snapshot:
                 shutil.copyfile(origin / name, folder / name)
 
     def _check_paths(self) -> None:
-        for path in (*data_paths(self.params), *local_weights(self.params)):
+        folders = self.params.get("method_folders") or ()
+        for path in (*data_paths(self.params), *local_weights(self.params), *folders):
             if Path(os.path.normpath(path)).parts[:1] == (os.pardir,):
                 raise UserError(
                     f"Workers cannot follow {path} out of the workspace. Write its absolute path "

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 from pcam.config.presets import machine_preset, preset_text
 from pcam.config.yaml_text import parse_yaml
 from pcam.errors import UserError
+from pcam.formats import write_json
 
 from ..config.data_sets import write_lists
 from ..config.editing import ParamsEditor, differences
@@ -22,7 +24,7 @@ from ..config.workspace import refuse_clashes, set_up
 from ..process.lifetime import end_with_parent
 from ..process.messages import MISTAKE_FILE
 from ..store import layout
-from ..store.method_code import folder_of, is_installed, look_in
+from ..store.method_code import folders_of, is_installed, look_in
 from ..store.params import all_runs, read_params
 from ..store.results import read_results
 
@@ -31,7 +33,7 @@ log = logging.getLogger(__name__)
 
 def run(
     folder: Path,
-    source: Path | None,
+    sources: list[Path],
     target: Path | None,
     held_out: Path | None,
     preset: str | None,
@@ -40,14 +42,14 @@ def run(
     data: Path | None = None,
     studies: Sequence[str] = (),
 ) -> None:
-    if (source is None) != (target is None):
+    if bool(sources) == (target is None):
         raise UserError("Give both --source and --target, or neither.")
     refuse_clashes(folder)
     path = folder / layout.PARAMS
     before = read_params(path) if path.exists() else None
-    editor = ParamsEditor(_starting_text(path, preset, new_data=source is not None), folder)
-    if source is not None and target is not None:
-        editor.choose_task(source, target)
+    editor = ParamsEditor(_starting_text(path, preset, new_data=bool(sources)), folder)
+    if target is not None:
+        editor.choose_task(sources[0], target, *sources[1:])
     if held_out is not None:
         editor.hold_out(held_out)
     if methods is not None:
@@ -57,11 +59,7 @@ def run(
     for assignment in assignments:
         editor.assign(assignment)
     _check(editor, folder, data)
-    if (
-        source is not None
-        and preset is None
-        and editor.values["backbone"].get("weights") == "random"
-    ):
+    if sources and preset is None and editor.values["backbone"].get("weights") == "random":
         log.warning(
             "%s trains from random weights. For photographs, add --preset cpu or gpu.", path
         )
@@ -95,6 +93,8 @@ def _check(editor: ParamsEditor, folder: Path, data: Path | None) -> None:
     pick_device(params.runtime.device)
     if data is not None:
         write_lists(editor.values, data, folder)
+    for file, paths in editor.unions.items():
+        write_json(file, {"paths": paths})
     check_data_paths(editor.values, folder)
     with chdir(folder if folder.is_dir() else "."):
         editor.set("watch", sorted({*params.watch, *needed_watches(editor.values)}))
@@ -105,13 +105,12 @@ def _find_outside_methods(editor: ParamsEditor, folder: Path) -> None:
     known = check_watched(editor.values).method_folders
     if not (addresses := outside_methods(editor.values)):
         return
-    seen_by_stages = [folder, *(folder / each for each in known)]
-    look_in([*seen_by_stages, "."])
-    found = {folder_of(address.partition(":")[0]) for address in addresses}
-    new = {each.resolve() for each in found if each and not is_installed(each)}
-    new -= {each.resolve() for each in seen_by_stages}
-    if new:
-        editor.set("method_folders", [*known, *sorted(map(str, new))])
+    look_in([folder, ".", *(folder / each for each in known)])
+    found = (each for name in addresses for each in folders_of(re.split("[.:]", name)[0]))
+    wanted = dict.fromkeys(each.resolve() for each in found if not is_installed(each))
+    seen = {(folder / each).resolve() for each in (".", *known)}
+    if new := [str(each) for each in wanted if each not in seen]:
+        editor.set("method_folders", [*new, *known])
 
 
 def _reproduce(folder: Path) -> None:

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from pcam.config.presets import preset_text
-from pcam.config.recipes import ResolvedRecipe
+from pcam.config.recipes import AnyRecipe, ResolvedRecipe
 from pcam.config.yaml_text import parse_yaml
 
 from ..store.plans import Comparability
 from .schema import Params, check_params
 
 
-def comparability(params: Params, recipes: Mapping[str, ResolvedRecipe]) -> Comparability:
+def comparability(params: Params, recipes: Mapping[str, AnyRecipe]) -> Comparability:
     if params.benchmark is None:
         return Comparability(name=None, unchanged=[])
     preset, originals = check_params(parse_yaml(preset_text(params.benchmark.name)))
@@ -32,8 +32,10 @@ def comparability(params: Params, recipes: Mapping[str, ResolvedRecipe]) -> Comp
     return Comparability(name=params.benchmark.name, unchanged=unchanged)
 
 
-def _essence(params: Params, recipe: ResolvedRecipe) -> tuple[object, ...]:
+def _essence(params: Params, recipe: AnyRecipe) -> tuple[object, ...]:
     """All that shapes a method's result. A local copy of the weights counts as the weights."""
+    if not isinstance(recipe, ResolvedRecipe):
+        return (recipe,)
     backbone = recipe.backbone or params.backbone
     network = backbone.model_dump(exclude={"weights"}), backbone.weights == "random"
     setting = recipe.preprocessing if recipe.backbone else (params.preprocessing, params.pretrain)

@@ -8,9 +8,11 @@ from typing import Any
 
 from ruamel.yaml import YAMLError
 
+from pcam.catalog.find import UNION_SUFFIX
 from pcam.config.overrides import CLASS_NAME_KEY, override
 from pcam.config.yaml_text import dump_yaml, parse_for_editing, parse_yaml
 from pcam.errors import UserError
+from pcam.hashing import digest
 
 from ..store.layout import BASELINE
 
@@ -23,6 +25,8 @@ class ParamsEditor:
     def __init__(self, text: str, workspace: Path) -> None:
         self._original, self._workspace = text, workspace
         self._params = parse_for_editing(text)
+        self.unions: dict[Path, list[str]] = {}
+        """Files that the settings now name and that are yet to be written, with their paths."""
 
     @property
     def text(self) -> str:
@@ -43,13 +47,15 @@ class ParamsEditor:
         if CLASS_NAME_KEY.fullmatch(key):
             self.set(key, text)
         elif _PATH_KEYS.fullmatch(key):
-            is_file = text not in ("pretrained", "random") and Path(text).expanduser().exists()
-            self.set(key, self._stored_path(Path(text)) if text and is_file else text)
+            self.set(key, self._name_or_path(text))
         else:
             try:
-                self.set(key, parse_yaml(text))
+                value = parse_yaml(text)
             except YAMLError:
                 raise UserError(f"The value in --set {assignment} is not valid YAML.") from None
+            if key == "teachers.encoders" and isinstance(value, list):
+                value = [self._name_or_path(str(each)) for each in value]
+            self.set(key, value)
 
     def choose_methods(self, names: str) -> None:
         chosen = [name.strip() for name in names.split(",") if name.strip()]
@@ -62,9 +68,11 @@ class ParamsEditor:
                 self.set(f"method.{name}", entry)
         self.set("methods", list(dict.fromkeys([*self.values["methods"], *variants])))
 
-    def choose_task(self, source: Path, target: Path) -> None:
+    def choose_task(self, source: Path, target: Path, *more_sources: Path) -> None:
         paths = [self._stored_path(path) for path in (source, target)]
         names = _domain_names(source, target)
+        if more_sources:
+            names[0], paths[0] = self._unite([source, *more_sources], target)
         domains = dict(zip(names, paths, strict=True))
         before = self.values
         kept = {
@@ -84,6 +92,19 @@ class ParamsEditor:
         if len(targets) != 1:
             raise UserError("--held-out needs one target. Use --set held_out.NAME=PATH for each.")
         self.set("held_out", {targets.pop(): self._stored_path(path)})
+
+    def _unite(self, sources: list[Path], target: Path) -> tuple[str, str]:
+        """The name and the file of the domain that the sources make together."""
+        name = "_and_".join(_domain_names(each, target)[0] for each in sources)[:100]
+        stored = [str(Path(os.pardir, self._stored_path(each))) for each in sources]
+        # Named by its content, so that an earlier params.yaml keeps its meaning.
+        file = Path("data", f"{digest(stored)[:8]}{UNION_SUFFIX}")
+        self.unions[self._workspace / file] = stored
+        return name, str(file)
+
+    def _name_or_path(self, text: str) -> str:
+        is_file = text not in ("", "pretrained", "random") and Path(text).expanduser().exists()
+        return self._stored_path(Path(text)) if is_file else text
 
     def _stored_path(self, given: Path) -> str:
         path, workspace = _absolute(given), _absolute(self._workspace)

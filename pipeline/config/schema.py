@@ -7,8 +7,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from pcam.config.benchmarks import BENCHMARKS
 from pcam.config.experiment import Experiment, Name
-from pcam.config.recipes import ResolvedRecipe, check_method_name, resolve_recipe
-from pcam.methods import BASELINE, outside_address
+from pcam.config.recipes import AnyRecipe, ResolvedRecipe, resolve_recipes
+from pcam.methods import BASELINE
 from pcam.settings import Settings, parse, suggest
 
 from .watching import Watch
@@ -86,14 +86,10 @@ class Params(Experiment):
         return self
 
 
-def check_params(values: Mapping[str, Any]) -> tuple[Params, dict[str, ResolvedRecipe]]:
-    """Entries that are not run are checked too, unless that would import outside code."""
-    params, recipes = parse(Params, values), {}
-    for name in dict.fromkeys([*params.method, *params.methods]):
-        check_method_name(params, name)
-        base = params.method.get(name, {}).get("base", name)
-        if name in params.methods or not outside_address(str(base)):
-            recipes[name] = resolve_recipe(params, name)
+def check_params(values: Mapping[str, Any]) -> tuple[Params, dict[str, AnyRecipe]]:
+    params = parse(Params, values)
+    recipes = resolve_recipes(params, params.methods)
     for name in params.methods:
-        recipes[name].training.batch_share(params.runtime.processes)
+        if isinstance(recipe := recipes[name], ResolvedRecipe):
+            recipe.training.batch_share(params.runtime.processes)
     return params, recipes

@@ -5,6 +5,7 @@ A copy opens with a stamp: the hash of the template that it was written from.
 
 import hashlib
 import logging
+import re
 import shutil
 import sys
 from collections.abc import Mapping
@@ -22,41 +23,35 @@ from ..store import layout
 TEMPLATES = {layout.DAG.name: "dag.yaml", "prefect.yaml": "deployments.yaml"}
 LAUNCHER = "pipeline/stage.sh"
 
-_STAMP = "# Written by pcam ({}), which updates this file only while it is unedited.\n"
+_STAMP = "# Written by pcam ({}). An upgrade may update this file, and keeps what you add to it.\n"
+_STAMPED = re.compile(r"# Written by pcam \((\w+)\).*\n")
 
 log = logging.getLogger(__name__)
 
 
 def write_template(path: Path) -> None:
-    body = _template(path.name)
-    if path.exists():
-        text = path.read_text("utf-8", "replace")
-        old = text.partition("\n")[2]
-        if old == body:
-            return
-        if text.startswith(_stamp(old)):
+    new = _template(path.name)
+    stamp, old = _read(path) if path.exists() else (_hash(new), new)
+    if path.exists() and (stamp, old) == (_hash(new), new):
+        return
+    if old == new or stamp == _hash(old):
+        text = new
+        if old != new:
             log.info("Updating %s to this version of pcam.", path)
-        elif path.name == layout.DAG.name and not text.startswith(_stamp(body)):
-            merged = _with_own_stages(body, text, path)
-            log.info(
-                "Updating pcam's stages in %s, and keeping your own. The old file is now %s.",
-                path,
-                keep_copy(path),
-            )
-            _write(path, _stamp(body) + merged)
-            return
-        else:
-            log.info("Keeping your own %s. Delete it to get pcam's.", path)
-            return
-    _write(path, _stamp(body) + body)
+    elif path.name == layout.DAG.name and stamp != _hash(new):
+        text, copy = _with_own_stages(new, old, path), keep_copy(path)
+        log.info("Updating pcam's stages in %s, and keeping yours. The old file is %s.", path, copy)
+    else:
+        log.info("Keeping your own %s. Delete it to get pcam's.", path)
+        return
+    with replacing(path) as draft:
+        draft.write_text(_STAMP.format(_hash(new)) + text, encoding="utf-8")
 
 
 def refuse_outdated_dag(workspace: Path) -> None:
     """Another version's stages may lack a dependency, and then cached results would be wrong."""
     path = workspace / layout.DAG
-    first_line = path.read_text("utf-8", "replace").partition("\n")[0] if path.exists() else ""
-    stamped = first_line.startswith(_STAMP.partition("(")[0])
-    if stamped and f"{first_line}\n" != _stamp(_template(path.name)):
+    if path.exists() and _read(path)[0] not in (None, _hash(_template(path.name))):
         raise UserError("pcam was upgraded, so run pcam init in this workspace.")
 
 
@@ -67,25 +62,31 @@ def keep_copy(path: Path) -> Path:
 
 
 def _with_own_stages(template: str, edited: str, path: Path) -> str:
-    """The user's file, with the template's stages in place of those that run pcam."""
+    """The user's file, with the template's stages in place of those of the same names."""
+    ours = parse_for_editing(template)["stages"]
     try:
-        theirs = parse_for_editing(edited.partition("\n")[2] if edited[0] == "#" else edited)
-        stages, ours = theirs["stages"], parse_for_editing(template)["stages"]
-        own = {name: stage for name, stage in stages.items() if not _runs_pcam(stage)}
+        theirs = parse_for_editing(edited)
+        stages = theirs["stages"]
+        clashes = [name for name in ours if name in stages and not _runs_pcam(stages[name])]
     except (AttributeError, KeyError, TypeError, YAMLError):
         raise UserError(f"{path} is not a valid DVC file. Mend it, or delete it.") from None
-    if clashes := sorted(own.keys() & ours.keys()):
-        raise UserError(
-            f"pcam needs the name of your stage '{clashes[0]}' in {path}. Rename yours."
-        )
-    for name in stages.keys() - own.keys():
-        del stages[name]
-    stages.update(ours)
+    if clashes:
+        raise UserError(f"pcam needs the name of your stage '{clashes[0]}' in {path}. Rename it.")
+    for name, stage in ours.items():
+        stages.pop(name, None)
+        stages[name] = stage
     return dump_yaml(theirs)
 
 
 def _runs_pcam(stage: Mapping[str, Any]) -> bool:
-    return LAUNCHER in str(stage.get("do", stage).get("cmd"))
+    return f"${{code}}/{LAUNCHER}" in str(stage.get("do", stage).get("cmd"))
+
+
+def _read(path: Path) -> tuple[str | None, str]:
+    """The hash in a copy's stamp, and the rest of it."""
+    text = path.read_text("utf-8", "replace")
+    stamp = _STAMPED.match(text)
+    return (stamp[1], text[stamp.end() :]) if stamp else (None, text)
 
 
 def _template(name: str) -> str:
@@ -93,10 +94,5 @@ def _template(name: str) -> str:
     return text.replace("- code: .\n", f"- code: {layout.CODE}\n")
 
 
-def _stamp(body: str) -> str:
-    return _STAMP.format(hashlib.sha256(body.encode()).hexdigest()[:12])
-
-
-def _write(path: Path, text: str) -> None:
-    with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+def _hash(body: str) -> str:
+    return hashlib.sha256(body.encode()).hexdigest()[:12]

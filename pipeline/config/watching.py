@@ -11,7 +11,7 @@ from pcam.catalog import iter_images
 from pcam.config.benchmarks import BENCHMARKS
 from pcam.errors import UserError
 from pcam.hashing import digest
-from pcam.methods import outside_address
+from pcam.methods import installed_methods, outside_address
 from pcam.settings import Settings, parse
 
 from ..store.method_code import method_hashes
@@ -47,7 +47,8 @@ def check_watched(params: Mapping[str, Any]) -> WatchedSettings:
 
 def signature(name: Watch, params: Mapping[str, Any]) -> Signature:
     if name == "methods":
-        return Signature(signature=digest([*map(method_hashes, outside_methods(params))]))
+        code = [method_hashes(address) for address in outside_methods(params)]
+        return Signature(signature=digest([code, installed_methods()]))
     if name == "weights":
         files = local_weights(params)
     else:
@@ -96,8 +97,10 @@ def _refuse_broken_links(folder: Path) -> None:
 
 
 def local_weights(params: Mapping[str, Any]) -> list[Path]:
-    """Of the backbone, and of those that methods have for themselves."""
-    found = []
+    """Of the teachers, the backbone, and those that methods have for themselves."""
+    teachers = lookup(params, "teachers.encoders")
+    named = map(Path, map(str, teachers if isinstance(teachers, list) else ()))
+    found = [path for path in named if path.is_dir()]
     for section in (params, *params["method"].values()):
         weights, name = lookup(section, "backbone.weights"), lookup(section, "backbone.name")
         if weights not in (None, "pretrained", "random"):

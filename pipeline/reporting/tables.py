@@ -47,7 +47,7 @@ def write_metrics(path: Path, results: Sequence[Result]) -> None:
 
 
 def write_curves(folder: Path, results: Sequence[Result]) -> None:
-    for result in results:
+    for result in (each for each in results if each.record.steps):
         rows = [(step, value) for step, name, value in result.points() if name == "loss/total"]
         write_csv(folder / f"{'.'.join(map(str, result.run))}.csv", ("step", "loss"), rows)
 

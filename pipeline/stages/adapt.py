@@ -19,6 +19,10 @@ def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
     features = stage.input(layout.features(source, target, seed))
     if method == layout.BASELINE:
         _copy_source_model(this, source_model, TargetFeatures(features))
+    elif plan.training is None:
+        from ..training.fitting import fit
+
+        fit(stage, this, plan)
     else:
         from ..training.adapting import adapt  # not at the top: the baseline needs no torch
 

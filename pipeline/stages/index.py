@@ -15,7 +15,7 @@ from ..store.stage import Stage
 
 def run(stage: Stage, section: str, name: str) -> None:
     given = stage.input(Path(stage.param(f"{section}.{name}")))
-    domain = index_domain(given, name, stage.param("data.max_unreadable"))
+    domain = index_domain([given], name, stage.param("data.max_unreadable"))
     images, folder = domain.images, layout.index(name, section)
     Images.write(
         folder,

@@ -1,11 +1,15 @@
-"""Round zero of pairing, by a method's own settings. Empty for a method that uses no pairs."""
+"""What a method is given before it trains: its first pairs, or the teachers' features.
+
+`adapt` reaches those through this stage alone, so new teachers retrain no method that has none.
+"""
 
 import logging
+import shutil
 from pathlib import Path
 
 from ..store import layout
 from ..store.features import SourceFeatures, TargetFeatures
-from ..store.pairs import PairingRecord, Pairs, PseudoLabels
+from ..store.pairs import PAIRING_FILE, PairingRecord, Pairs, PseudoLabels
 from ..store.params import lookup
 from ..store.plans import PairingPlan
 from ..store.stage import Stage
@@ -19,7 +23,12 @@ def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
     if plan.pairing is not None:
         features = stage.input(layout.features(source, target, seed))
         recall = _pair(features, plan, folder, lookup(stage.params, "runtime.device") or "auto")
-    PairingRecord(pairing=plan.pairing, recall=recall).write(folder / "pairing.json")
+    for role, domain in (("source", source), ("target", target)) if plan.teachers else ():
+        encoded = stage.input(layout.teacher_features(domain))
+        shutil.copytree(encoded, folder / role, copy_function=shutil.copyfile)
+    PairingRecord(pairing=plan.pairing, teachers=plan.teachers, recall=recall).write(
+        folder / PAIRING_FILE
+    )
 
 
 def _pair(features: Path, plan: PairingPlan, folder: Path, device: str) -> dict[str, float]:

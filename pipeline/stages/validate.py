@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from pcam.config.recipes import ResolvedRecipe
 from pcam.errors import UserError
 from pcam.formats import write_json
-from pcam.methods import BASELINE, NAMES, installed_methods, outside_address
+from pcam.methods import BASELINE, is_loadable, outside_address
+from pcam.recipe.frozen_model import FrozenRecipe
 
 from ..config.comparability import comparability
 from ..config.schema import check_params
@@ -24,8 +25,9 @@ from ..config.watching import (
 )
 from ..store import layout
 from ..store.method_code import look_in_workspace, method_hashes
-from ..store.plans import BackbonePlan, MethodPlan, PairingPlan, Values
+from ..store.plans import BackbonePlan, MethodPlan, PairingPlan, Plan, Values
 from ..store.stage import Stage
+from ..store.teachers import TeachersPlan
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +46,14 @@ def run(stage: Stage) -> None:
             missing,
         )
     for name in params.methods:
-        _write_plans(name, recipes[name])
-        _warn_of_own_inference(name, recipes[name])
+        recipe = recipes[name]
+        for plan in (
+            _frozen_plans(recipe) if isinstance(recipe, FrozenRecipe) else _plans(name, recipe)
+        ):
+            plan.write(plan.file(name))
+    taught = (r for name in params.methods if isinstance(r := recipes[name], FrozenRecipe))
+    encoders = next((recipe.teachers.encoders for recipe in taught), [])
+    TeachersPlan(encoders=encoders).write(layout.TEACHERS_PLAN)
     write_json(layout.REFERENCE_PLAN, params.reference.model_dump())
     comparability(params, recipes).write(layout.BENCHMARK_PLAN)
     watched: dict[str, Signature] = {
@@ -58,19 +66,30 @@ def run(stage: Stage) -> None:
         watched.get(name, Signature(signature=None)).write(layout.CHECKS / f"{name}.json")
 
 
-def _write_plans(name: str, recipe: ResolvedRecipe) -> None:
+def _frozen_plans(recipe: FrozenRecipe) -> list[Plan]:
+    code = method_hashes(recipe.base)
+    return [
+        MethodPlan(base=recipe.base, resolution=1, settings={}, training=None, code=code),
+        BackbonePlan(backbone=None, preprocessing=None),
+        PairingPlan(pairing=None, teachers=_values(recipe.teachers)),
+    ]
+
+
+def _plans(name: str, recipe: ResolvedRecipe) -> list[Plan]:
+    _warn_of_own_inference(name, recipe)
     method = MethodPlan(
         base=recipe.base,
         resolution=recipe.resolution,
         settings=recipe.settings.model_dump(mode="json"),
         training=None if name == BASELINE else _values(recipe.training),
         code=method_hashes(recipe.base),
+        address=outside_address(recipe.base),
+        loadable=is_loadable(recipe.base),
     )
     own = BackbonePlan(
         backbone=_values(recipe.backbone), preprocessing=_values(recipe.preprocessing)
     )
-    for plan in (method, own, PairingPlan(pairing=_values(recipe.pairing))):
-        plan.write(plan.file(name))
+    return [method, own, PairingPlan(pairing=_values(recipe.pairing))]
 
 
 def _values(settings: BaseModel | None) -> Values | None:
@@ -78,8 +97,7 @@ def _values(settings: BaseModel | None) -> Values | None:
 
 
 def _warn_of_own_inference(name: str, recipe: ResolvedRecipe) -> None:
-    loadable = recipe.base in NAMES or outside_address(recipe.base) in installed_methods().values()
-    if not (loadable or recipe.kind.predicts_as_plain_vit()):
+    if not (is_loadable(recipe.base) or recipe.kind.predicts_as_plain_vit()):
         log.warning(
             "%s predicts in its own way, but its saved model will load as a plain ViT, also for "
             "held-out images. Install it as an entry point in the group pcam.methods.",

@@ -7,7 +7,7 @@ from typing import Self
 from pcam.hashing import digest, file_hash
 
 from . import layout
-from .imports import RootOf, import_closure
+from .imports import RootsOf, find_file, import_closure
 from .record import Record
 
 ROOT = Path(__file__).absolute().parents[2]
@@ -26,25 +26,24 @@ class CodeHash(Record):
     @classmethod
     def of(cls, modules: Iterable[str]) -> Self:
         """A package's templates count as its code."""
-        paths = import_closure(modules, own_root)
+        paths = import_closure(modules, own_roots)
         packages = [path.parent for path in paths if path.name == "__init__.py"]
         beside = (file.relative_to(ROOT) for each in packages for file in (ROOT / each).iterdir())
         paths |= {path for path in beside if path.suffix in _DATA_SUFFIXES}
-        files = file_hashes(paths, own_root)
+        files = file_hashes(paths, own_roots)
         return cls(hash=digest(files), files=files)
 
 
-def own_root(package: str) -> Path | None:
-    return ROOT if package in ("pcam", "pipeline") else None
+def own_roots(package: str) -> list[Path]:
+    return [ROOT] if package in ("pcam", "pipeline") else []
 
 
-def file_hashes(paths: Iterable[Path], root_of: RootOf) -> dict[str, str]:
+def file_hashes(paths: Iterable[Path], roots_of: RootsOf) -> dict[str, str]:
     """Files that are gone are left out."""
-    roots = {path: root_of(Path(path.parts[0]).stem) for path in sorted(paths)}
-    there = {path: root / path for path, root in roots.items() if root and (root / path).is_file()}
-    return {path.as_posix(): file_hash(file) for path, file in there.items()}
+    files = {path: find_file(path, roots_of) for path in sorted(paths)}
+    return {path.as_posix(): file_hash(file) for path, file in files.items() if file}
 
 
-def edited_files(recorded: Mapping[str, str], root_of: RootOf) -> list[str]:
-    now = file_hashes(map(Path, recorded), root_of)
+def edited_files(recorded: Mapping[str, str], roots_of: RootsOf) -> list[str]:
+    now = file_hashes(map(Path, recorded), roots_of)
     return [name for name, before in recorded.items() if now.get(name) != before]

@@ -1,33 +1,38 @@
 """The files that a module imports, found without running it."""
 
 import ast
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 from pcam.errors import UserError
 
-RootOf = Callable[[str], Path | None]
-"""The folder that holds a top-level module or package, or None for one not to be followed."""
+RootsOf = Callable[[str], Sequence[Path]]
+"""The folders that hold a top-level module or package. Empty for one not to be followed."""
 
 
-def import_closure(modules: Iterable[str], root_of: RootOf) -> set[Path]:
+def import_closure(modules: Iterable[str], roots_of: RootsOf) -> set[Path]:
     """Paths from their roots, with the modules' own and their packages'."""
     found: set[Path] = set()
     waiting, seen = list(modules), set[str]()
     while waiting:
         module = waiting.pop()
         parts = module.split(".")
-        if module in seen or (root := root_of(parts[0])) is None:
+        if module in seen or not roots_of(parts[0]):
             continue
         seen.add(module)
         for length in range(1, len(parts) + 1):
             stem = Path(*parts[:length])
             for path in (stem / "__init__.py", stem.with_suffix(".py")):
-                if path not in found and (root / path).is_file():
+                if path not in found and (file := find_file(path, roots_of)):
                     found.add(path)
-                    waiting += _imports_in((root / path).read_bytes(), path)
+                    waiting += _imports_in(file.read_bytes(), path)
     return found
+
+
+def find_file(path: Path, roots_of: RootsOf) -> Path | None:
+    files = (root / path for root in roots_of(path.parts[0].removesuffix(".py")))
+    return next(filter(Path.is_file, files), None)
 
 
 @lru_cache(maxsize=1024)

@@ -14,6 +14,8 @@ CODE_HASHES = OUT / "code"
 WATCHED = OUT / "watched"
 CHECKS = OUT / "checks"
 REFERENCE_PLAN = OUT / "plan" / "reference.json"
+TEACHERS_PLAN = OUT / "plan" / "teachers.json"
+TEACHERS = OUT / "teachers.json"
 BENCHMARK_PLAN = OUT / "plan" / "benchmark.json"
 READY = OUT / "ready.json"
 NOTES = OUT / "notes.json"
@@ -54,6 +56,10 @@ def own_backbone(method: str) -> Path:
 
 def reference(domain: str) -> Path:
     return OUT / "reference" / f"{domain}.parquet"
+
+
+def teacher_features(domain: str) -> Path:
+    return OUT / "teacher_features" / domain
 
 
 def source_model(source: str, seed: int) -> Path:

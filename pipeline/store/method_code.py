@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Iterable
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
 from pcam.methods import method_module
 
-from .code import file_hashes, own_root
-from .imports import RootOf, import_closure
+from .code import file_hashes, own_roots
+from .imports import RootsOf, import_closure
 from .plans import MethodPlan
 from .stage import Stage
 
@@ -22,38 +23,38 @@ def look_in_workspace(stage: Stage) -> None:
     look_in([".", *(stage.params.get("method_folders") or ())])
 
 
-def folder_of(module: str) -> Path | None:
-    """Where Python would find the module's top-level package. Nothing is imported."""
+def folders_of(package: str) -> list[Path]:
+    """Where Python would find a top-level module or package. Nothing is imported."""
     try:
-        spec = find_spec(module.partition(".")[0])
+        spec = find_spec(package)
     except ValueError:  # it is running, as `__main__` is
-        return None
+        return []
     if spec is None:
-        return None
-    place = next(iter(spec.submodule_search_locations or ()), spec.has_location and spec.origin)
-    return Path(place).parent if isinstance(place, str) else None
+        return []
+    places = spec.submodule_search_locations or [str(spec.origin)] * spec.has_location
+    return [Path(place).parent for place in places]
 
 
 def is_installed(folder: Path) -> bool:
     return folder.name in ("site-packages", "dist-packages")
 
 
-def method_roots(base: str) -> RootOf:
+def method_roots(base: str) -> RootsOf:
     """Follows pcam, the method's own package, and whatever else is not an installed library."""
     own = method_module(base).partition(".")[0]
 
-    def root_of(package: str) -> Path | None:
-        if (root := own_root(package)) or own == "pcam" or package in sys.stdlib_module_names:
-            return root
-        folder = folder_of(package)
-        return folder if folder and (package == own or not is_installed(folder)) else None
+    @cache
+    def roots_of(package: str) -> list[Path]:
+        if own_roots(package) or own == "pcam" or package in sys.stdlib_module_names:
+            return own_roots(package)
+        return [each for each in folders_of(package) if package == own or not is_installed(each)]
 
-    return root_of
+    return roots_of
 
 
 def method_hashes(base: str) -> dict[str, str]:
-    root_of = method_roots(base)
-    return file_hashes(import_closure([method_module(base)], root_of), root_of)
+    roots_of = method_roots(base)
+    return file_hashes(import_closure([method_module(base)], roots_of), roots_of)
 
 
 def read_method_plan(stage: Stage, method: str) -> MethodPlan:

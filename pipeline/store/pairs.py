@@ -20,7 +20,11 @@ class PseudoLabels(Table):
     label = Column()
 
 
+PAIRING_FILE = "pairing.json"
+
+
 class PairingRecord(Record):
     pairing: Values | None
+    teachers: Values | None = None
     recall: dict[str, float]
     """Of an approximate search, for each domain's neighbours."""

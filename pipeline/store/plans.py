@@ -14,7 +14,7 @@ from .record import Record
 Values = dict[str, JsonValue]
 
 
-class _Plan(Record):
+class Plan(Record):
     FILE: ClassVar[str]
 
     @classmethod
@@ -22,17 +22,21 @@ class _Plan(Record):
         return layout.plan(method) / cls.FILE
 
 
-class MethodPlan(_Plan):
+class MethodPlan(Plan):
     FILE = "method.json"
     base: str
     resolution: float
     settings: Values
     training: Values | None
+    """None for the source model, and for a method of frozen teachers."""
     code: dict[str, str]
     """The hash of each file that the method imports."""
+    address: str | None = None
+    loadable: bool = True
+    """With `address`, it makes a change to an outside method's entry point rerun its stages."""
 
 
-class BackbonePlan(_Plan):
+class BackbonePlan(Plan):
     """Empty for a method that uses the workspace's backbone."""
 
     FILE = "backbone.json"
@@ -40,11 +44,12 @@ class BackbonePlan(_Plan):
     preprocessing: Values | None
 
 
-class PairingPlan(_Plan):
-    """Empty for a method without pairs."""
+class PairingPlan(Plan):
+    """What a method is given before it trains: pairs, the teachers' features, or neither."""
 
     FILE = "pairing.json"
     pairing: Values | None
+    teachers: Values | None = None
 
 
 class Comparability(Record):

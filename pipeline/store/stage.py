@@ -13,8 +13,8 @@ from typing import Any
 from pcam.errors import UserError
 from pcam.hashing import digest, file_hash
 
-from .code import edited_files, own_root
-from .imports import RootOf
+from .code import edited_files, own_roots
+from .imports import RootsOf
 from .params import lookup, read_params
 
 
@@ -24,7 +24,7 @@ class Stage:
         """All of params.yaml, for settings that cannot change a result."""
         self._used: dict[str, Any] = {}
         self._inputs: dict[Path, str] = {}
-        self._code: list[tuple[Mapping[str, str], RootOf]] = []
+        self._code: list[tuple[Mapping[str, str], RootsOf]] = []
 
     def param(self, key: str) -> Any:
         self._used[key] = lookup(self.params, key)
@@ -34,11 +34,13 @@ class Stage:
         self._inputs.setdefault(path, stat_signature(path))
         return path
 
-    def code(self, hashes: Mapping[str, str], root_of: RootOf = own_root, remedy: str = "") -> None:
+    def code(
+        self, hashes: Mapping[str, str], roots_of: RootsOf = own_roots, remedy: str = ""
+    ) -> None:
         """Call it before importing these files, with the hashes that the cache knows them by."""
-        if edited := edited_files(hashes, root_of):
+        if edited := edited_files(hashes, roots_of):
             raise UserError(f"{', '.join(edited)} changed since it was hashed. {remedy}Run again.")
-        self._code.append((hashes, root_of))
+        self._code.append((hashes, roots_of))
 
     def fingerprint(self, *identity: object) -> str:
         """A digest of the parameters, inputs and code that the stage has read so far."""

@@ -30,7 +30,16 @@ from .moved_store import follow_move
 
 _STORE, _ARTIFACTS = "mlflow.db", "mlartifacts"
 _KEY, _TRAINING, _PUBLISHED = "pcam.key", "pcam.training", "pcam.published"
-_REQUIREMENTS = ["pandas", "pillow", "pydantic", "safetensors", "timm", "torch", "torchvision"]
+_REQUIREMENTS = [
+    "pandas",
+    "pillow",
+    "pydantic",
+    "safetensors",
+    "timm",
+    "torch",
+    "torchvision",
+    "transformers",
+]
 
 logging.getLogger("mlflow").setLevel(logging.ERROR)
 logging.getLogger("alembic").setLevel(logging.ERROR)

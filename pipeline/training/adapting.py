@@ -7,6 +7,7 @@ import torch
 from pcam import ranks
 from pcam.data.batches import RoundData
 from pcam.methods import find_method
+from pcam.methods.base import Method
 from pcam.model import load
 from pcam.recipe.adapted_model import Groundwork, Recipe, method_training
 from pcam.recipe.explaining import explain
@@ -51,6 +52,7 @@ def adapt(stage: Stage, run: layout.Run, plan: MethodPlan) -> None:
 
 def _recipe(plan: MethodPlan) -> Recipe:
     kind, training = find_method(plan.base), TrainingSettings.model_validate(plan.training)
+    assert issubclass(kind, Method)
     settings = kind.Settings.model_validate(plan.settings)
     return Recipe(plan.base, kind, settings, training, plan.resolution)
 

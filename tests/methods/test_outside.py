@@ -10,6 +10,7 @@ import torch
 import pcam
 from pcam.errors import UserError
 from pcam.methods import find_method
+from pipeline.config.watching import signature
 from pipeline.store.method_code import method_hashes
 from tests.toy import same_weights, write_domain
 from tests.workspaces import examples, small_settings
@@ -85,6 +86,19 @@ def test_its_own_inference_needs_an_installed_entry_point(caplog):
     install_entry_point()
     assert labels(pcam.load("model")) == labels(model)
     assert same_weights(pcam.adapt("a", "b", "mine", settings=QUICK), model)
+
+
+def test_every_portion_of_a_namespace_package_is_hashed(monkeypatch):
+    Path("first/own_helpers").mkdir(parents=True)
+    monkeypatch.syspath_prepend("first")
+    assert "own_helpers/signs.py" in method_hashes("contrary:Contrary")
+
+
+def test_installing_an_entry_point_is_noticed():
+    params = {"methods": ["mine"], "method": {"mine": {"base": "contrary:Contrary"}}}
+    before = signature("methods", params)
+    install_entry_point()
+    assert signature("methods", params) != before
 
 
 def test_its_hashes_follow_its_own_imports_and_no_library():

@@ -11,7 +11,6 @@ from pcam.config.benchmarks import BENCHMARKS
 from pcam.config.presets import preset_text
 from pcam.config.yaml_text import parse_yaml
 from pcam.errors import UserError
-from pcam.methods import NAMES
 from pipeline.commands import init
 from pipeline.config.comparability import comparability
 from pipeline.config.data_sets import write_lists
@@ -22,6 +21,7 @@ from pipeline.config.watching import check_data_paths
 from pipeline.reporting.published import MEAN, PUBLISHED
 from pipeline.store.params import read_params
 from tests.browser import problems_in
+from tests.tiny import TRAINED
 from tests.toy import write_domain
 from tests.workspaces import call, change, dvc, preloaded_python, read_rows
 
@@ -143,7 +143,7 @@ def test_a_preset_has_all_tasks_and_is_comparable_to_the_papers(name, tasks):
         ("method.pcam.zooms=2", {"pcam"}),
         ("pretrain.epochs=1", {"source_only", "cdtrans", "pcam"}),
         ("method.tvt.backbone.weights=random", {"tvt"}),
-        ("domains.dslr=elsewhere", set(NAMES) - {"linear_probe"}),
+        ("domains.dslr=elsewhere", set(TRAINED) - {"linear_probe"}),
     ],
 )
 def test_a_change_marks_the_methods_that_it_touches(assignment, changed):
@@ -200,6 +200,12 @@ def test_a_study_adds_valid_variants(study, preset):
     params, recipes = check_params(editor.values)
     assert set(params.methods) >= variants.keys()
     assert all(name.startswith(recipes[name].base) for name in variants)
+
+
+def test_a_variant_keeps_its_name_though_a_later_method_has_it():
+    assert (
+        check_params(edited("office31", "method.teacher={base: pcam}"))[1]["teacher"].base == "pcam"
+    )
 
 
 def test_a_variant_inherits_from_its_base():

@@ -74,6 +74,7 @@ def test_help_imports_nothing_heavy():
         (["--preset", "cpuu"], "Did you mean 'cpu'?"),
         (["--source", "nowhere"], "nowhere does not exist"),
         (["--source", "."], "would lie inside"),
+        (["--target", "a"], "give --target once"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_written(arguments, message, capsys):
@@ -118,22 +119,19 @@ def test_init_keeps_edits_and_says_so(capsys):
     assert "not from the preset 'cpu'" in refusal(capsys, "init", "work", "--preset", "cpu")
 
 
-def test_another_versions_dag_is_refused_until_init_updates_it(capsys):
+@pytest.mark.parametrize("own", ["", "  mine:\n    cmd: sh my_pipeline/stage.sh\n"])
+def test_another_versions_dag_is_refused_until_init_updates_it(own):
     main(["init", "work"])
     dag = Path("work/dvc.yaml")
-    current = dag.read_text()
-    dag.write_text(
-        re.sub(r"\(\w+\)", "(older)", current, count=1) + "\nartifacts: {mine: {path: a}}\n"
-    )
+    older = re.sub(r"\(\w+\)", "(older)", dag.read_text(), count=1)
+    edited = older.replace("\nstages:\n", f"\nstages:\n{own}")
+    dag.write_text(edited)
     with pytest.raises(UserError, match="run pcam init"):
         refuse_outdated_dag(Path("work"))
-    edited = dag.read_text()
     main(["init", "work"])
     refuse_outdated_dag(Path("work"))
-    assert parse_yaml(dag.read_text()) == parse_yaml(current) | {
-        "artifacts": {"mine": {"path": "a"}}
-    }
-    assert Path("work/.pcam/dvc.1.yaml").read_text() == edited
+    assert parse_yaml(dag.read_text()) == parse_yaml(edited)
+    assert [copy.read_text() for copy in Path("work/.pcam").glob("dvc.*")] == [edited] * bool(own)
 
 
 def test_the_gpu_preset_is_the_cpu_preset_with_its_changes():

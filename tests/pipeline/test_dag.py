@@ -60,6 +60,10 @@ def test_the_report_and_its_templates_reach_no_training():
     assert stages_importing("pcam/config/presets/") == {"validate"}
 
 
+def test_editing_the_teachers_retrains_no_source_model():
+    assert not stages_importing("pcam/teachers/") & {"backbone", "reference", "pretrain", "extract"}
+
+
 def test_no_stage_that_trains_or_chooses_depends_on_target_labels():
     labels = Path("out/index/domains/${item.task.target}/labels.parquet")
     readers = [n for n, s in STAGES.items() if any(map(labels.is_relative_to, s["deps"]))]
@@ -79,6 +83,6 @@ def test_the_closure_follows_relative_and_nested_imports(tmp_path):
     (tmp_path / "top/inner").mkdir(parents=True)
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert import_closure(["top.inner.first"], {"top": tmp_path}.get) == set(
+    assert import_closure(["top.inner.first"], lambda top: [tmp_path] * (top == "top")) == set(
         map(Path, [*files][:4])
     )

@@ -13,8 +13,8 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import pcam
-from pcam.methods import NAMES
 from pipeline.store.tables import read_table
+from tests.tiny import TRAINED
 from tests.toy import same_weights, write_domain
 from tests.workspaces import (
     SMALL,
@@ -52,7 +52,7 @@ def user(tmp_path_factory):
     (target / "other/empty.png").touch()
     (target / ".DS_Store").touch()
     arguments = ["run", "my work", "--source", source.name, "--target", target.name]
-    arguments += ["--held-out", "later", "--preset", "cpu", "--methods", ",".join(NAMES[1:])]
+    arguments += ["--held-out", "later", "--preset", "cpu", "--methods", ",".join(TRAINED[1:])]
     arguments += ["--set", *SMALL, "data.max_unreadable=0.1"]
     # Stages start with the installation's own interpreter in test_installed_from_git.py.
     python = preloaded_python()
@@ -73,13 +73,13 @@ def test_the_wheel_claims_no_common_name(user):
 
 
 def test_every_stage_runs_with_the_chosen_interpreter(user):
-    assert user.output.count("chosen interpreter") == len(stages_run(user.output)) > len(NAMES)
+    assert user.output.count("chosen interpreter") == len(stages_run(user.output)) > len(TRAINED)
 
 
 def test_results_hold_each_method_and_one_recommendation(user):
     header = (user.workspace / "reports/results.csv").read_text().splitlines()[0]
     assert header == "source,target,method,seed,accuracy,mean_class_accuracy,recommended,model"
-    assert list(user.rows) == list(NAMES)
+    assert list(user.rows) == list(TRAINED)
     assert Counter(row["recommended"] for row in user.rows.values()) == {"true": 1, "false": 5}
     assert not list(user.home.rglob("pwned"))
 
@@ -100,7 +100,7 @@ def test_accuracies_are_those_of_the_saved_models(user):
     assert user.rows["source_only"]["accuracy"] == "100.00"
 
 
-@pytest.mark.parametrize("method", NAMES)
+@pytest.mark.parametrize("method", TRAINED)
 def test_adapt_gives_the_weights_of_the_stages(method, user):
     settings = small_settings("data.max_unreadable=0.1")
     with threadpool_limits(1):  # as the stages were
@@ -138,7 +138,7 @@ def test_dvc_shows_metrics_and_plots(user):
     assert task["source_only"] == {"seed0": {"accuracy": 100}}
     dvc(user.workspace, "plots", "show")
     plots = (user.workspace / "dvc_plots/index.html").read_text()
-    assert all(f".{name}.0.csv" in plots for name in NAMES)
+    assert all(f".{name}.0.csv" in plots for name in TRAINED)
 
 
 def test_mlflow_has_each_run_once_with_its_curves(user):
@@ -146,7 +146,7 @@ def test_mlflow_has_each_run_once_with_its_curves(user):
         user.command, "publish", cwd=user.workspace
     )
     client, runs = mlflow_runs(user.workspace)
-    assert sorted(run.data.params["method"] for run in runs) == sorted(NAMES)
+    assert sorted(run.data.params["method"] for run in runs) == sorted(TRAINED)
     for run in runs:
         row = user.rows[run.data.params["method"]]
         assert (run.info.status, run.data.tags["recommended"]) == ("FINISHED", row["recommended"])
@@ -155,7 +155,7 @@ def test_mlflow_has_each_run_once_with_its_curves(user):
     assert run.data.params["training.steps"] == "6"
     assert run.data.params["training.augmentation.zoom"].count(", ") == 1
     assert "[" not in run.data.params["training.augmentation.zoom"]
-    assert sorted(run.data.params["base"] for run in runs) == sorted(NAMES)
+    assert sorted(run.data.params["base"] for run in runs) == sorted(TRAINED)
     assert {run.data.params["resolution"] for run in runs} == {"1.0"}
     (record,) = user.workspace.glob("out/runs/*/*/pcam/0")
     curves = read_table(record / "curves.parquet")

@@ -6,14 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import pcam
-from pcam.methods import NAMES
+from pcam.methods import NAMES, find_method
 from pcam.training.checkpoints import Checkpoints
 from pcam.training.trainer import Hooks
 from tests.toy import toy_classifier, toy_method, toy_task, toy_trainer
 
 CROPPING = {"focus_at_prediction": True, "box_threshold": 0.7}
 LOCATING = CROPPING | {"locate_by": "prototypes", "crop_below": 1}
-MODELS = [*((name, {}) for name in NAMES), ("pcam", CROPPING), ("pcam", LOCATING)]
+TRAINED = [name for name in NAMES if hasattr(find_method(name), "source_loss")]
+MODELS = [*((name, {}) for name in TRAINED), ("pcam", CROPPING), ("pcam", LOCATING)]
 
 
 class Crash(Exception):

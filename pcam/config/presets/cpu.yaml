@@ -22,6 +22,9 @@ backbone:
 preprocessing:
   centre_crop: 1.0
 
+teachers: # 1.2 GB, downloaded only for the methods teacher and zero_shot
+  encoders: [facebook/dinov2-base, google/siglip-base-patch16-224]
+
 pretrain:
   steps: 40
   batch_size: 32

@@ -23,6 +23,8 @@ _BY_ROUND = {
 
 
 def training_charts(outputs: RunOutputs) -> Iterator[Chart]:
+    if not outputs.curves:  # frozen teachers take no step
+        return
     axes = new_axes()
     for name, (steps, values) in outputs.curves.items():
         if name.startswith("loss/") and name != "loss/total":

@@ -1,0 +1,74 @@
+"""A method that trains no network: frozen encoders, and one linear head over their features."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from pcam.methods.base import Inference, Predictor, Weights, whole_images
+from pcam.settings import Settings
+from pcam.teachers.encoders import Encoder
+from pcam.teachers.fusion import Evidence, Head
+from pcam.teachers.settings import EncoderCard
+from pcam.vit.architecture import Architecture
+
+
+class FrozenSettings(Settings):
+    """A saved model's. The user chooses the encoders under `teachers`."""
+
+    encoders: list[EncoderCard] = Field(default_factory=list)
+
+
+class FrozenMethod(Predictor):
+    """It takes images from 0 to 1, which each encoder normalises for itself."""
+
+    Settings = FrozenSettings
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, encoders: Sequence[Encoder], head: Head) -> None:
+        super().__init__()
+        self.encoders = nn.ModuleList(encoders)
+        self.settings = FrozenSettings(encoders=[encoder.card for encoder in encoders])
+        self.register_buffer("weight", head.weight)
+        self.register_buffer("bias", head.bias)
+
+    @classmethod
+    def choose(cls, cards: Sequence[EncoderCard]) -> list[EncoderCard]:
+        """The teachers that this method uses."""
+        return list(cards)
+
+    @classmethod
+    def fit(cls, evidence: Sequence[Evidence], source_labels: Tensor) -> Head:
+        raise NotImplementedError
+
+    def infer(self, images: Tensor) -> Inference:
+        return self.infer_features([encoder(images) for encoder in self.encoders])
+
+    def infer_features(self, features: Sequence[Tensor]) -> Inference:
+        joined = torch.cat([*features], dim=1)
+        return whole_images(joined, Head(self.weight, self.bias)(joined))
+
+    def stored_weights(self) -> dict[str, Tensor]:
+        weights = {"weight": self.weight, "bias": self.bias}
+        for number, encoder in enumerate(self.encoders):
+            assert isinstance(encoder, Encoder)
+            weights |= {f"encoders.{number}.{k}": v for k, v in encoder.stored_weights().items()}
+        return weights
+
+    @classmethod
+    def restore(
+        cls, architecture: Architecture | None, classes: int, settings: Any, weights: Weights
+    ) -> Self:
+        encoders = []
+        for number, card in enumerate(settings.encoders):
+            prefix = f"encoders.{number}."
+            own = {k.removeprefix(prefix): v for k, v in weights.items() if k.startswith(prefix)}
+            encoders.append(Encoder.restore(card, own))
+        if not (
+            encoders and {"weight", "bias"} <= weights.keys() and len(weights["bias"]) == classes
+        ):
+            raise RuntimeError("The head does not fit the classes.")
+        return cls(encoders, Head(weights["weight"], weights["bias"]))

@@ -1,0 +1,30 @@
+"""The baseline that needs no labelled image: the class names, through the teachers' text towers."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pcam.errors import UserError
+from pcam.methods.parts.frozen import FrozenMethod
+from pcam.teachers.fusion import Evidence, Head
+from pcam.teachers.settings import EncoderCard
+
+
+class ZeroShot(FrozenMethod):
+    @classmethod
+    def choose(cls, cards: Sequence[EncoderCard]) -> list[EncoderCard]:
+        if chosen := [card for card in cards if card.reads_text]:
+            return chosen
+        raise UserError(
+            "zero_shot needs a teacher that reads text, such as google/siglip-base-patch16-224. "
+            "Add one to teachers.encoders."
+        )
+
+    @classmethod
+    def fit(cls, evidence: Sequence[Evidence], source_labels: Tensor) -> Head:
+        names = [each.names for each in evidence if each.names is not None]
+        return Head(torch.cat(names, dim=1) / len(names), torch.zeros(len(names[0])))
+
+
+METHOD = ZeroShot

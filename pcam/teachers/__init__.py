@@ -1,0 +1,1 @@
+"""Frozen encoders, the evidence of class names, and their fusion into one classifier."""

@@ -1,0 +1,65 @@
+"""Features on disk, by the image's content. All workspaces of a user share them."""
+
+import logging
+import os
+import uuid
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from pcam.files import replacing
+from pcam.hashing import digest
+
+FORMAT_VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+def cache_folder() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "pcam")
+    return Path(os.environ.get("PCAM_CACHE_DIR") or usual)
+
+
+class FeatureCache:
+    """For one encoder and view, which `identity` names.
+
+    Each write is a new file, so processes need no lock, and an interrupted pass loses little.
+    """
+
+    def __init__(self, identity: object) -> None:
+        self._folder = cache_folder() / "features" / digest([FORMAT_VERSION, identity])
+        self._writable = True
+
+    def read(self, hashes: Collection[str]) -> dict[str, Tensor]:
+        found, wanted = dict[str, Tensor](), set(hashes)
+        for path in sorted(self._folder.glob("*.safetensors")):
+            try:
+                with safe_open(path, "pt") as file:
+                    names = file.metadata()["images"].split()
+                    if rows := [row for row, name in enumerate(names) if name in wanted]:
+                        features = file.get_tensor("features")[rows]
+                        found |= zip((names[row] for row in rows), features, strict=True)
+            except (OSError, SafetensorError):
+                continue  # its images are encoded again
+        return found
+
+    def write(self, features: Mapping[str, Tensor]) -> None:
+        content = save(
+            {"features": torch.stack([*features.values()])}, {"images": " ".join(features)}
+        )
+        try:
+            if self._writable:
+                with replacing(self._folder / f"{uuid.uuid4().hex}.safetensors") as draft:
+                    draft.write_bytes(content)
+        except OSError as error:
+            self._writable = False
+            log.warning(
+                "Cannot keep features in %s (%s), so the next run encodes them again. Set "
+                "PCAM_CACHE_DIR to another folder.",
+                self._folder,
+                error.strerror,
+            )

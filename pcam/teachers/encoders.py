@@ -1,0 +1,130 @@
+"""A frozen image encoder of timm or Transformers, built through that library's own classes."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import timm
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pcam.data.views import normalise
+from pcam.errors import UserError
+from pcam.teachers.hub import encoder_folder, quiet_transformers
+from pcam.teachers.settings import EncoderCard
+
+_PROJECTION = "projection"
+
+
+class Encoder(nn.Module):
+    """From square images in [0, 1], of any size, to unit features."""
+
+    mean: Tensor
+    std: Tensor
+    projection: Tensor | None
+    """Into the space that the model shares with text, for a tower that ends before it."""
+
+    def __init__(self, card: EncoderCard, network: Any, projection: Tensor | None = None) -> None:
+        super().__init__()
+        self.card, self.network = card, network.requires_grad_(False)
+        self.register_buffer("mean", torch.tensor(card.mean))
+        self.register_buffer("std", torch.tensor(card.std))
+        self.register_buffer("projection", projection)
+        self.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.shape[-1] != self.card.size:
+            images = F.interpolate(images, self.card.size, mode="bilinear", antialias=True)
+        output = self.network(normalise(images, self.mean, self.std))
+        if not isinstance(output, Tensor):
+            pooled = getattr(output, "pooler_output", None)
+            output = output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
+        if self.projection is not None:
+            output = F.linear(output, self.projection)
+        return F.normalize(output.float(), dim=1)
+
+    @classmethod
+    def pretrained(cls, card: EncoderCard) -> Self:
+        if card.library == "timm":
+            folder = encoder_folder(card.name, card.revision)
+            with _explained(card):
+                network = timm.create_model(f"local-dir:{folder}", pretrained=True)
+            network.reset_classifier(0)  # type: ignore[operator]
+            return cls(card, network)
+        whole = whole_model(card)
+        projection = getattr(whole, "visual_projection", None)
+        tower = whole.vision_model if card.reads_text else whole
+        return cls(card, tower, None if projection is None else projection.weight.detach())
+
+    def stored_weights(self) -> dict[str, Tensor]:
+        """As the library publishes them, since it renames its own between versions."""
+        if self.card.library == "timm":
+            return self.network.state_dict()
+        with tempfile.TemporaryDirectory() as folder, quiet_transformers():
+            self.network.save_pretrained(folder)
+            files = Path(folder).glob("*.safetensors")
+            weights = {k: v.clone() for file in files for k, v in load_file(file).items()}
+        return weights | ({} if self.projection is None else {_PROJECTION: self.projection})
+
+    @classmethod
+    def restore(cls, card: EncoderCard, stored: Mapping[str, Tensor]) -> Self:
+        """Raises a `RuntimeError` where the weights do not fit."""
+        weights, options = dict(stored), dict[str, Any](card.options)
+        if card.library == "timm":
+            options["num_classes"] = 0
+            network = timm.create_model(card.architecture, **options)
+            network.load_state_dict(weights)
+            return cls(card, network)
+        from transformers import MODEL_MAPPING, AutoConfig
+
+        projection = weights.pop(_PROJECTION, None)
+        try:
+            config = AutoConfig.for_model(card.architecture, **options)
+            kind = MODEL_MAPPING[type(config)]
+        except (KeyError, ValueError):
+            raise UserError(f"Transformers has no '{card.architecture}'. Upgrade it.") from None
+        return cls(card, _loaded(kind, None, config=config, state_dict=weights), projection)
+
+
+def whole_model(card: EncoderCard) -> Any:
+    """A Transformers model, with its text tower if it has one."""
+    from transformers import AutoModel
+
+    folder = encoder_folder(card.name, card.revision)
+    with _explained(card):
+        return _loaded(AutoModel, folder, trust_remote_code=False)
+
+
+def _loaded(kind: Any, folder: Path | None, **options: Any) -> Any:
+    """Transformers would fill in missing weights at random, after a warning."""
+    with quiet_transformers():
+        model, report = kind.from_pretrained(
+            folder, dtype=torch.float32, output_loading_info=True, **options
+        )
+    missing = sorted(report["missing_keys"])
+    if missing and all(key.startswith("pooler.") for key in missing):
+        model.pooler = None  # a classifier's checkpoint has none, and reads the class token
+    elif missing:
+        raise RuntimeError(f"{len(missing)} weights are missing, such as {missing[0]}")
+    return model
+
+
+@contextmanager
+def _explained(card: EncoderCard) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:  # the libraries meet a bad file with many kinds of exception
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"Cannot load the teacher '{card.name}' ({cause}). Copy or download it again, or "
+            "choose another in teachers.encoders."
+        ) from None

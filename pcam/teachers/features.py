@@ -1,0 +1,63 @@
+"""A domain's features in each teacher. An image is encoded once on a machine."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pcam.data.image_set import ImageSet
+from pcam.data.loading import Loader
+from pcam.data.views import Preprocessing
+from pcam.progress import Progress
+from pcam.runtime import RuntimeSettings
+from pcam.teachers.cache import FeatureCache
+from pcam.teachers.encoders import Encoder
+from pcam.teachers.settings import EncoderCard
+
+_BATCHES_A_FILE = 8
+
+
+def canvas(cards: Sequence[EncoderCard]) -> Preprocessing:
+    """The whole image from 0 to 1, which each encoder then resizes and normalises for itself."""
+    return Preprocessing(size=max(card.size for card in cards), mean=(0, 0, 0), std=(1, 1, 1))
+
+
+def encode_domain(
+    images: ImageSet, cards: Sequence[EncoderCard], runtime: RuntimeSettings, name: str
+) -> list[Tensor]:
+    loader = runtime.loader(canvas(cards))
+    return [_encode(images, card, loader, f"encoding {name} with {card.name}") for card in cards]
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # Older versions of torch cannot say what a CPU has.
+    capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+    return device.type == "cpu" and any(map(capabilities.get, ("avx512_bf16", "amx_bf16")))
+
+
+def _encode(images: ImageSet, card: EncoderCard, loader: Loader, title: str) -> Tensor:
+    assert images.hashes is not None
+    hashes, reduced = images.hashes, has_bfloat16(loader.device)
+    cache = FeatureCache([card.revision, card.architecture, loader.preprocessing.size, reduced])
+    known = cache.read(hashes)
+    missing = [*{name: row for row, name in enumerate(hashes) if name not in known}.values()]
+    if missing:
+        encoder = Encoder.pretrained(card).to(loader.device)
+        with Progress(title, len(missing)) as progress:
+            encode = partial(_batch, encoder, reduced, progress)
+            for rows in torch.tensor(missing).split(_BATCHES_A_FILE * loader.batch_size):
+                (features,) = loader.scan(encode, loader.views(images, rows=rows), quiet=True)
+                new = {hashes[row]: each for row, each in zip(rows.tolist(), features, strict=True)}
+                cache.write(new)
+                known |= new
+    return torch.stack([known[name] for name in hashes])
+
+
+def _batch(encoder: Encoder, reduced: bool, progress: Progress, images: Tensor) -> list[Tensor]:
+    with torch.autocast("cuda" if images.is_cuda else "cpu", torch.bfloat16, enabled=reduced):
+        features = encoder(images)
+    progress.advance(len(images))
+    return [features]

@@ -1,0 +1,121 @@
+"""Fetching an encoder's files, and describing it from them."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+from huggingface_hub import snapshot_download
+
+from pcam.errors import UserError
+from pcam.hashing import digest, file_hash
+from pcam.teachers.settings import EncoderCard, plain_options
+
+_SMALL_FILES = ["*.json", "*.model", "*.txt"]
+
+log = logging.getLogger(__name__)
+
+
+def describe_encoder(name: str) -> EncoderCard:
+    """Resolves its revision, and downloads it unless the hub's cache has it."""
+    folder = encoder_folder(name)
+    files = sorted(path for path in folder.iterdir() if path.is_file())
+    revision = digest([*map(file_hash, files)]) if Path(name).is_dir() else folder.name
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        facts = _from_transformers(folder) if "model_type" in config else _from_timm(config)
+        return EncoderCard(name=name, revision=revision, **facts)
+    except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
+        raise UserError(
+            f"The teacher '{name}' is no image model that Transformers or timm can load "
+            f"({type(error).__name__}: {str(error).strip().partition(chr(10))[0]}). Check "
+            "teachers.encoders."
+        ) from None
+
+
+def encoder_folder(name: str, revision: str | None = None) -> Path:
+    if Path(name).is_dir():
+        return Path(name)
+    repository = name if "/" in name else f"timm/{name}"
+    try:
+        for weights in ("*.safetensors", "pytorch_model*.bin"):
+            patterns = [*_SMALL_FILES, weights]
+            folder = _cached(repository, revision, weights) or Path(
+                snapshot_download(repository, revision=revision, allow_patterns=patterns)
+            )
+            if any(folder.glob(weights)):
+                return folder
+        cause = "it has no weights for PyTorch"
+    except Exception as error:  # the hub's HTTP client, and so its errors, vary by version
+        cause = type(error).__name__
+    raise UserError(
+        f"The teacher '{name}' is no local folder, and could not be downloaded ({cause}). Check "
+        "the name and the network, or give the folder of a copy in teachers.encoders."
+    )
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Its warnings are about parts that a teacher does not use."""
+    from transformers.utils import logging
+
+    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def _cached(repository: str, revision: str | None, weights: str) -> Path | None:
+    """A commit's files never change, so they need no network."""
+    try:
+        folder = Path(snapshot_download(repository, revision=revision, local_files_only=True))
+    except OSError:
+        folder = None
+    if folder is None or not any(folder.glob(weights)):
+        log.info("Downloading the teacher %s from huggingface.co.", repository)
+        return None
+    return folder if revision else None
+
+
+@quiet_transformers()
+def _from_transformers(folder: Path) -> dict[str, Any]:
+    from transformers import AutoConfig, AutoImageProcessor
+
+    whole = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    config = getattr(whole, "vision_config", whole)
+    processor = AutoImageProcessor.from_pretrained(folder, trust_remote_code=False).to_dict()
+    sizes = processor["crop_size" if processor.get("do_center_crop") else "size"]
+    normalises = processor.get("do_normalize", True)
+    options = plain_options(config.to_dict())
+    return {
+        "library": "transformers",
+        "architecture": options.pop("model_type", config.model_type),
+        "options": options,
+        "size": sizes.get("height") or sizes["shortest_edge"],
+        "mean": np.broadcast_to(processor["image_mean"] if normalises else 0.0, 3).tolist(),
+        "std": np.broadcast_to(processor["image_std"] if normalises else 1.0, 3).tolist(),
+        "reads_text": hasattr(whole, "text_config"),
+    }
+
+
+def _from_timm(config: dict[str, Any]) -> dict[str, Any]:
+    data, architecture = config.get("pretrained_cfg", config), config["architecture"]
+    if not timm.is_model(architecture):
+        raise ValueError(f"timm has no model '{architecture}'")
+    return {
+        "library": "timm",
+        "architecture": architecture,
+        "options": plain_options(config.get("model_args") or {}),
+        "size": data["input_size"][-1],
+        "mean": data["mean"],
+        "std": data["std"],
+    }

@@ -1,0 +1,18 @@
+"""A domain's features in each teacher. Empty when no method needs a teacher."""
+
+from ..store import layout
+from ..store.stage import Stage
+from ..store.teachers import Teachers, write_features
+
+
+def run(stage: Stage, name: str) -> None:
+    teachers, features = Teachers.read(stage.input(layout.TEACHERS)), []
+    if teachers.cards:
+        # Imported here, as it takes seconds.
+        from pcam.teachers.features import encode_domain
+
+        from ..training.inputs import read_images
+        from ..training.processes import runtime_of
+
+        features = encode_domain(read_images(stage, name), teachers.cards, runtime_of(stage), name)
+    write_features(layout.teacher_features(name), teachers, [each.numpy() for each in features])

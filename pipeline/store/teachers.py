@@ -1,0 +1,35 @@
+"""The teachers that the methods need, and their features of a domain."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pcam.teachers.settings import EncoderCard
+
+from .record import Record
+from .tables import read_table, write_table
+
+
+class TeachersPlan(Record):
+    """Empty when no method needs a teacher, so that nothing is downloaded."""
+
+    encoders: list[str]
+
+
+class Teachers(Record):
+    cards: list[EncoderCard]
+
+
+def write_features(folder: Path, teachers: Teachers, features: list[np.ndarray]) -> None:
+    """A column for each teacher, and a row for each image of the domain's index."""
+    teachers.write(folder / "teachers.json")
+    if features:
+        write_table(
+            folder / "features.parquet",
+            dict(zip(map(str, range(len(features))), features, strict=True)),
+        )
+
+
+def read_features(folder: Path) -> tuple[Teachers, list[np.ndarray]]:
+    columns = read_table(folder / "features.parquet")
+    return Teachers.read(folder / "teachers.json"), list(columns.values())

@@ -1,0 +1,53 @@
+"""The work of the `adapt` stage, for a method of frozen teachers."""
+
+import numpy as np
+import torch
+
+from pcam.data.batches import sample
+from pcam.explanations import Explanations
+from pcam.methods import find_method
+from pcam.methods.parts.frozen import FrozenMethod
+from pcam.recipe.explaining import SOURCE_SAMPLE
+from pcam.recipe.frozen_model import Encoded, FrozenRecipe, fit_frozen
+from pcam.teachers.settings import TeacherSettings
+
+from ..store import layout
+from ..store.domains import source_labels
+from ..store.explanations import write_explanations
+from ..store.features import TargetFeatures
+from ..store.pairs import PAIRING_FILE, PairingRecord
+from ..store.plans import MethodPlan
+from ..store.runs import RUN_FILE, Curves, Predictions, RunRecord
+from ..store.stage import Stage
+from ..store.teachers import read_features
+from .inputs import read_task
+
+
+def fit(stage: Stage, run: layout.Run, plan: MethodPlan) -> None:
+    kind, given = find_method(plan.base), PairingRecord.read(stage.input(run.pairs) / PAIRING_FILE)
+    assert issubclass(kind, FrozenMethod)
+    recipe = FrozenRecipe(plan.base, kind, TeacherSettings.model_validate(given.teachers))
+    task, labels = read_task(stage, run.source, run.target), source_labels(stage, run.source)
+    (teachers, of_source), (_, of_target) = (
+        read_features(run.pairs / r) for r in ("source", "target")
+    )
+    encoded = [
+        Encoded(card, torch.from_numpy(ours[labels.rows]), torch.from_numpy(theirs))
+        for card, ours, theirs in zip(teachers.cards, of_source, of_target, strict=True)
+    ]
+    model, source, target = fit_frozen(recipe, task, labels.classes, encoded, run.seed)
+    model.card.provenance.update(run._asdict(), fingerprint=stage.fingerprint(run))
+    model.save(run.model)
+    RunRecord(**model.card.provenance, steps=0, kept=0).write(run.record / RUN_FILE)
+    Curves.write(run.record, step=np.empty(0, int), name=np.empty(0, str), value=np.empty(0))
+    Predictions.write(
+        run.record,
+        probabilities=target.probabilities,
+        features=target.features,
+        reference=TargetFeatures(layout.features(run.source, run.target, run.seed)).reference,
+        box=target.boxes,
+        round_labels=target.logits.argmax(dim=1)[:, None],
+    )
+    rows = sample(torch.arange(len(task.source)), SOURCE_SAMPLE)
+    shown = Explanations(np.empty(0, int), rows.numpy(), source.features[rows].numpy())
+    write_explanations(run.record, shown)

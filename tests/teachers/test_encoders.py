@@ -1,0 +1,168 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from torch.nn import functional as F
+from torchvision.transforms.v2.functional import to_pil_image
+
+from pcam.data.image_set import ImageSet
+from pcam.errors import UserError
+from pcam.hashing import file_hash
+from pcam.runtime import RuntimeSettings
+from pcam.teachers import features
+from pcam.teachers.class_names import class_texts, name_weights
+from pcam.teachers.encoders import Encoder
+from pcam.teachers.hub import describe_encoder
+from tests.tiny import assert_close, noise_set
+
+PIXELS = torch.randint(256, (3, 3, 16, 16), generator=torch.Generator().manual_seed(0)).byte()
+
+
+def processed(folder):
+    from transformers import AutoImageProcessor
+
+    images = [to_pil_image(each) for each in PIXELS]
+    return AutoImageProcessor.from_pretrained(folder)(images, return_tensors="pt")
+
+
+@pytest.mark.parametrize(
+    "name", ["siglip", "clip", "dinov2", "dinov3", "vit", "convnext", "resnet"]
+)
+@torch.no_grad()
+def test_features_are_those_of_transformers_also_after_storing(name, encoders):
+    from transformers import AutoModel
+
+    model, inputs = AutoModel.from_pretrained(encoders[name]), processed(encoders[name])
+    output = getattr(model, "get_image_features", model)(**inputs)
+    expected = output.last_hidden_state[:, 0] if name == "vit" else output.pooler_output.flatten(1)
+    card = describe_encoder(encoders[name])
+    encoder = Encoder.pretrained(card)
+    weights = encoder.stored_weights()
+    assert not [key for key in weights if "text" in key]
+    for each in (encoder, Encoder.restore(card, weights).train()):
+        assert_close(each(PIXELS / 255), F.normalize(expected))
+
+
+@torch.no_grad()
+def test_features_are_those_of_timm_at_its_own_size(encoders):
+    model = timm.create_model(f"local-dir:{encoders['timm']}", pretrained=True).eval()
+    card = describe_encoder(encoders["timm"])
+    images = F.interpolate(PIXELS / 255, 24, mode="bilinear")
+    mean, std = (torch.tensor(model.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    expected = model.forward_head(model.forward_features((images - mean) / std), pre_logits=True)
+    encoder = Encoder.restore(card, Encoder.pretrained(card).stored_weights())
+    assert_close(encoder(PIXELS / 255), F.normalize(expected))
+
+
+@pytest.mark.parametrize("name", ["siglip", "clip"])
+@torch.no_grad()
+def test_names_give_the_models_own_logits(name, encoders, monkeypatch):
+    from transformers import AutoModel, AutoTokenizer
+
+    monkeypatch.setattr("pcam.teachers.class_names._TEMPLATES", ("a photo of {}",))
+    texts = class_texts(["Red", "SKU-17", "blue"], {"SKU-17": "crimson"})
+    prompts = ["a photo of red", "a photo of crimson", "a photo of blue"]
+    tokens = AutoTokenizer.from_pretrained(encoders[name])(
+        prompts, padding="max_length", max_length=8
+    )
+    model = AutoModel.from_pretrained(encoders[name])
+    theirs = model(torch.tensor(tokens["input_ids"]), **processed(encoders[name])).logits_per_image
+    card = describe_encoder(encoders[name])
+    ours = Encoder.pretrained(card)(PIXELS / 255) @ name_weights(card, texts).T
+    assert_close(ours.log_softmax(dim=1), theirs.log_softmax(dim=1))
+
+
+def test_names_become_words_and_a_description_needs_its_class():
+    assert class_texts(["BaseballField", "back_pack", "007"], {}) == [
+        "baseball field",
+        "back pack",
+        "007",
+    ]
+    with pytest.raises(
+        UserError, match=r"'bakc_pack', which is no class.*Did you mean 'back_pack'"
+    ):
+        class_texts(["back_pack"], {"bakc_pack": "rucksack"})
+
+
+def hashed(paths):
+    return ImageSet(paths, [file_hash(path) for path in paths])
+
+
+@pytest.fixture
+def encode(encoders, tmp_path, monkeypatch):
+    """Returns the features, and how many images were encoded for them."""
+    monkeypatch.setenv("PCAM_CACHE_DIR", str(tmp_path / "cache"))
+    counts, forward = [], Encoder.forward
+    monkeypatch.setattr(Encoder, "forward", lambda e, x: counts.append(len(x)) or forward(e, x))
+
+    def run(paths, names=("dinov2",)):
+        counts.clear()
+        cards = [describe_encoder(encoders[name]) for name in names]
+        runtime = RuntimeSettings(device="cpu", scan_batch_size=1)
+        return features.encode_domain(hashed(paths), cards, runtime, "images")[0], sum(counts)
+
+    return run
+
+
+def test_an_image_is_encoded_once_for_each_encoder_and_view(encode, tmp_path):
+    paths = noise_set(tmp_path / "images", 10).paths
+    first, count = encode([*paths[:9], paths[0]])
+    assert count == 9
+    moved = Path(shutil.copy(paths[3], tmp_path / "renamed.png"))
+    second, count = encode([paths[9], moved])
+    assert (count, second[1].tolist()) == (1, first[3].tolist())
+    Image.new("RGB", (9, 9)).save(moved)
+    assert encode([moved])[1] == 1
+    assert encode(paths, ["vit"])[1] == 10
+    assert encode(paths, ["dinov2", "timm"])[1] == 20  # both now see a larger canvas
+
+
+def test_a_damaged_or_unwritable_cache_only_costs_time(encode, tmp_path, monkeypatch, caplog):
+    paths = noise_set(tmp_path / "images", 2).paths
+    first, _ = encode(paths)
+    (file,) = tmp_path.glob("cache/features/*/*")
+    file.write_bytes(file.read_bytes()[:-5])
+    assert_close(encode(paths), (first, 2))
+    monkeypatch.setenv("PCAM_CACHE_DIR", str(paths[0]))
+    assert_close(encode(paths), (first, 2))
+    assert "PCAM_CACHE_DIR" in caplog.text
+
+
+def test_bfloat16_is_close_and_cached_apart(encode, tmp_path, monkeypatch):
+    paths, found = noise_set(tmp_path / "images", 3).paths, []
+    for reduced in (False, True):
+        monkeypatch.setattr(features, "has_bfloat16", lambda _, reduced=reduced: reduced)
+        found.append(encode(paths))
+    assert not torch.equal(found[0][0], found[1][0])
+    torch.testing.assert_close(*found, atol=0.02, rtol=0)
+
+
+def test_a_local_folders_revision_follows_its_weights_and_missing_ones_are_refused(
+    encoders, tmp_path
+):
+    folder = shutil.copytree(encoders["dinov2"], tmp_path / "copy")
+    assert describe_encoder(str(folder)).revision == describe_encoder(encoders["dinov2"]).revision
+    weights = load_file(folder / "model.safetensors")
+    save_file({k: v for k, v in weights.items() if "cls" not in k}, folder / "model.safetensors")
+    card = describe_encoder(str(folder))
+    assert card.revision != describe_encoder(encoders["dinov2"]).revision
+    with pytest.raises(UserError, match="1 weights are missing"):
+        Encoder.pretrained(card)
+
+
+@pytest.mark.parametrize("config", [{}, {"model_type": "bert"}, {"architecture": "nothing"}])
+def test_a_folder_of_something_else_is_refused(config, tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(UserError, match="is no image model"):
+        describe_encoder(str(tmp_path))
+
+
+def test_a_teacher_that_cannot_be_downloaded_is_named(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(UserError, match="'absent/teacher' is no local folder, and could not be"):
+        describe_encoder("absent/teacher")

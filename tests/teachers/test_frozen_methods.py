@@ -1,0 +1,136 @@
+"""`teacher` and `zero_shot`, from two sources, in Python and through the whole pipeline."""
+
+import json
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import pcam
+from pcam.errors import UserError
+from pcam.export import export_onnx
+from pipeline.store.runs import Predictions
+from tests.toy import COLOURS, write_domain
+from tests.workspaces import (
+    SMALL,
+    call,
+    mlflow_runs,
+    preloaded_python,
+    read_rows,
+    stages_run,
+)
+
+pytestmark = pytest.mark.xdist_group("teachers")
+
+
+@pytest.fixture(scope="module")
+def user(tmp_path_factory, encoders):
+    home = tmp_path_factory.mktemp("teachers")
+    write_domain(home / "a", 0, COLOURS[:2])
+    write_domain(home / "b", 1, ("Red", "Green", "blue"))
+    images = write_domain(home / "c", 2, brighter=20)
+    copies = [str(shutil.copytree(encoders[name], home / name)) for name in ("siglip", "timm")]
+    python = preloaded_python()
+    variables = {"PCAM_PYTHON": python, "PCAM_CACHE_DIR": str(home / "cache")}
+    command = [python, "-P", "-m", "pcam_pipeline.cli", "run", "work"]
+    arguments = ["--source=a", "--source=b", "--target=c", "--preset=cpu", "--methods=tvt"]
+    settings = [*SMALL, "teachers.encoders=[siglip, timm]", "teachers.descriptions.red=crimson"]
+    call(*command, *arguments, "--set", *settings, cwd=home, **variables)
+    encoded_unasked = (home / "cache").exists()
+    output = call(*command, "--methods=tvt,teacher,zero_shot", cwd=home, **variables)
+    workspace = home / "work"
+    rows = {row["method"]: row for row in read_rows(workspace / "reports/results.csv")}
+    return SimpleNamespace(**locals())
+
+
+def test_teachers_work_only_when_asked_and_then_retrain_nothing(user):
+    assert not user.encoded_unasked
+    training = {each for each in stages_run(user.output) if each.startswith(("pretrain", "adapt"))}
+    assert training == {"adapt@task0-teacher-0", "adapt@task0-zero_shot-0"}
+
+
+def test_both_sources_are_trained_on_with_their_classes_joined(user):
+    assert user.rows["teacher"]["source"] == "a_and_b"
+    summary = json.loads((user.workspace / "out/index/domains/a_and_b/summary.json").read_text())
+    assert summary["classes"] == {"blue": 6, "green": 12, "red": 12}
+    assert user.rows["teacher"]["accuracy"] == "100.00"
+
+
+@pytest.mark.parametrize("method", ["teacher", "zero_shot"])
+def test_the_saved_model_predicts_each_image_alone_as_it_was_scored(method, user):
+    model = pcam.load(user.workspace / user.rows[method]["model"])
+    alone = [list(model.predict(path)[0].probabilities.values()) for path in user.images]
+    scored = Predictions(user.workspace / "out/runs/a_and_b/c" / method / "0").probabilities
+    np.testing.assert_allclose(np.sort(alone, axis=0), np.sort(scored, axis=0), atol=0.02)
+    together = [list(each.probabilities.values()) for each in model.predict(user.images)]
+    np.testing.assert_allclose(alone, together, atol=1e-4)
+    assert len(model.method.encoders) == {"teacher": 2, "zero_shot": 1}[method]
+
+
+def test_they_are_reported_and_logged_with_their_revisions(user):
+    import mlflow
+
+    assert "<summary>zero_shot " in (user.workspace / "reports/index.html").read_text()
+    (run,) = (run for run in mlflow_runs(user.workspace)[1] if run.data.tags["method"] == "teacher")
+    assert (run.data.metrics["accuracy"], run.data.params["teachers.revisions"].count(",")) == (
+        100,
+        1,
+    )
+    served = mlflow.pyfunc.load_model(f"{run.info.artifact_uri}/model")
+    assert served.predict([str(user.images[-1])])["label"].tolist() == ["blue"]
+
+
+def test_adapt_gives_the_same_head_from_the_same_cache(user, monkeypatch):
+    monkeypatch.setenv("PCAM_CACHE_DIR", str(user.home / "cache"))
+    before = sorted(user.home.glob("cache/*/*/*"))
+    settings = {"teachers": {"encoders": user.copies, "descriptions": {"red": "crimson"}}}
+    model = pcam.adapt(
+        [user.home / "a", user.home / "b"], user.home / "c", "teacher", settings=settings
+    )
+    assert sorted(user.home.glob("cache/*/*/*")) == before
+    saved = pcam.load(user.workspace / user.rows["teacher"]["model"])
+    torch.testing.assert_close(model.method.weight, saved.method.weight)
+
+
+def test_it_exports_without_the_teachers_folders(user, tmp_path):
+    folder = shutil.copytree(user.workspace / user.rows["teacher"]["model"], tmp_path / "model")
+    card = folder / "model.json"
+    card.write_text(card.read_text().replace(str(user.home), "gone"))
+    model = pcam.load(folder)
+    export_onnx(model, tmp_path / "model.onnx")
+    image = pcam.read_image(user.images[0]).resize((24, 24))
+    batch = np.asarray(image, np.float32).transpose(2, 0, 1)[None] / 255
+    logits, _, _ = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
+        None, {"images": batch}
+    )
+    assert model.classes[logits.argmax()] == "red"
+
+
+@pytest.mark.parametrize(
+    "option", [{"attn_implementation": "some/kernel"}, {"auto_map": {"AutoModel": "a.B"}}]
+)
+def test_a_card_cannot_name_code(option, user, tmp_path):
+    folder = shutil.copytree(user.workspace / user.rows["zero_shot"]["model"], tmp_path / "model")
+    card = json.loads((folder / "model.json").read_text())
+    card["settings"]["encoders"][0]["options"] |= option
+    (folder / "model.json").write_text(json.dumps(card))
+    with pytest.raises(UserError, match="could name code"):
+        pcam.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "message"),
+    [
+        ("teacher", {"teachers": None}, "Set teachers.encoders"),
+        ("teacher", {"method.teacher.training.steps": 3}, "trains nothing"),
+        ("zero_shot", {"teachers.encoders": ["timm"]}, "needs a teacher that reads text"),
+    ],
+)
+def test_a_mistake_is_named(method, settings, message, user, monkeypatch):
+    monkeypatch.chdir(user.home)
+    with pytest.raises(UserError, match=message):
+        pcam.adapt("a", Path("c"), method, preset="cpu", settings=settings)

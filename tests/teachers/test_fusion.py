@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from torch.nn import functional as F
+
+from pcam.teachers.fusion import Evidence, adapted_head, fused_head, probe, trust_in_names
+from tests.tiny import assert_close
+
+LABELS = torch.tensor([0] * 30 + [1] * 20 + [2] * 10)
+
+
+def domain(seed, noise=0.5, shift=0.0):
+    features = torch.randn(len(LABELS), 8, generator=torch.Generator().manual_seed(seed)) * noise
+    return F.normalize(features + F.one_hot(LABELS, 8) + shift * torch.eye(8)[0])
+
+
+def test_a_probe_is_scikit_learns_balanced_logistic_regression():
+    theirs = LogisticRegression(
+        C=1 / (1e-4 * len(LABELS)), class_weight="balanced", tol=1e-8, max_iter=1000
+    )
+    expected = theirs.fit(domain(0), LABELS).predict_proba(domain(1))
+    np.testing.assert_allclose(
+        probe(domain(0), LABELS)(domain(1)).softmax(dim=1), expected, atol=5e-3
+    )
+
+
+@pytest.mark.parametrize(("order", "trust"), [([0, 1, 2], 1), ([1, 2, 0], 0), ([0, 1, 5], 0.25)])
+def test_names_are_trusted_as_far_as_they_classify_the_source(order, trust):
+    source = F.one_hot(LABELS, 8) + 0.1 * torch.eye(8)[0]
+    assert trust_in_names(source, LABELS, torch.eye(8)[order]) == pytest.approx(trust, abs=1e-5)
+
+
+def test_the_fused_head_adds_log_probabilities_and_wrong_names_do_no_harm():
+    good, wrong = 10 * torch.eye(8)[:3], 10 * torch.eye(8)[[1, 2, 0]]
+    first, second = Evidence(domain(0), domain(1), None), Evidence(domain(2), domain(3), good)
+    trust = trust_in_names(second.source, LABELS, good)
+    assert 0 < trust < 1
+    total = sum(probe(e.source, LABELS)(e.target).log_softmax(dim=1) for e in (first, second))
+    total += trust * (second.target @ good.T).log_softmax(dim=1)
+    found = fused_head([first, second], LABELS)(torch.cat([first.target, second.target], dim=1))
+    assert_close(found.softmax(dim=1), total.softmax(dim=1))
+    assert_close(fused_head([first._replace(names=wrong)], LABELS), fused_head([first], LABELS))
+
+
+def test_the_targets_neighbourhoods_mend_a_shift():
+    evidence = Evidence(domain(0, noise=0.15), domain(1, noise=0.15, shift=0.8), None)
+    before, after = (
+        int((fit([evidence], LABELS)(evidence.target).argmax(dim=1) != LABELS).sum())
+        for fit in (fused_head, adapted_head)
+    )
+    assert (before >= 3, after) == (True, 0)
