@@ -115,6 +115,7 @@ stages:
       - out/index
       - out/own_backbones
       - out/plan
+      - out/teachers.json # so that a failed download stops the run before it trains
     params:
       - data.class_mapping
       - held_out
@@ -203,6 +204,9 @@ stages:
     deps:
       - out/code/pair.json
       - out/features/${item.task.source}/${item.task.target}/${item.seed}
+      - out/index/domains/${item.task.source}/images.parquet
+      - out/index/domains/${item.task.source}/labels.parquet
+      - out/index/domains/${item.task.target}/images.parquet
       - out/plan/${item.method}/pairing.json
       - out/teacher_features/${item.task.source}
       - out/teacher_features/${item.task.target}
@@ -246,8 +250,10 @@ stages:
     deps:
       - out/code/recommend.json
       - out/features/${item.task.source}/${item.task.target}
-      - out/models/${item.task.source}/${item.task.target}/source_only
+      - out/models/${item.task.source}/${item.task.target}
       - out/runs/${item.task.source}/${item.task.target}
+      - out/teacher_features/${item.task.source}
+      - out/teacher_features/${item.task.target}
     params:
       - methods
       - seeds

@@ -25,16 +25,19 @@ from pcam.evaluation.verdict import decide
 from pcam.methods import BASELINE, NAMES, find_method
 from pcam.methods.base import Method
 from pcam.model import Classifier
-from pcam.pairing.pairs import make_pairs
+from pcam.pairing.pairs import make_pairs, taught_pairs
 from pcam.recipe.adapted_model import Groundwork, method_training
 from pcam.recipe.backbones import PreparedBackbone, prepare_backbone
-from pcam.recipe.frozen_model import Encoded, FrozenRecipe, fit_frozen
+from pcam.recipe.frozen_model import FrozenRecipe, fit_frozen
 from pcam.recipe.source_model import make_task, source_training
 from pcam.reference import ReferenceFeatures
+from pcam.runtime import RuntimeSettings
 from pcam.settings import parse
 from pcam.teachers.class_names import class_texts
 from pcam.teachers.features import encode_domain
 from pcam.teachers.hub import describe_encoder
+from pcam.teachers.settings import EncoderCard, TeacherSettings
+from pcam.teachers.teaching import Encoded, Teaching
 from pcam.vit.architecture import check_depth
 
 log = logging.getLogger(__name__)
@@ -113,15 +116,26 @@ def _experiment(preset: str, changes: Mapping[str, Any]) -> Experiment:
 def _fit(
     experiment: Experiment, recipe: FrozenRecipe, source: Domain, target: Domain
 ) -> Classifier:
-    labels, images = number_labels(source.labels), _image_set(target)
-    task = make_task(_image_set(source), labels, images)
+    labels = number_labels(source.labels)
+    task = make_task(_image_set(source), labels, _image_set(target))
     cards = [describe_encoder(name) for name in recipe.teachers.encoders]
-    recipe.kind.choose(cards)  # these two refuse before the long work
-    class_texts(labels.classes, recipe.teachers.descriptions)
-    of_source = encode_domain(task.source, cards, experiment.runtime, "the source")
-    of_target = encode_domain(images, cards, experiment.runtime, "the target")
-    encoded = [*map(Encoded, cards, of_source, of_target)]
-    return fit_frozen(recipe, task, labels.classes, encoded, experiment.seeds[0]).model
+    recipe.kind.choose(cards)  # refuses before the long work
+    teaching = _teaching(recipe.teachers, cards, task, labels.classes, experiment.runtime)
+    return fit_frozen(recipe, task, labels.classes, teaching, experiment.seeds[0]).model
+
+
+def _teaching(
+    settings: TeacherSettings,
+    cards: list[EncoderCard],
+    task: Task,
+    classes: Sequence[str],
+    runtime: RuntimeSettings,
+) -> Teaching:
+    assert task.target is not None
+    class_texts(classes, settings.descriptions)  # refuses before the long work
+    of_source = encode_domain(task.source, cards, runtime, "the source")
+    of_target = encode_domain(task.target, cards, runtime, "the target")
+    return Teaching(settings, [*map(Encoded, cards, of_source, of_target)], task, classes, runtime)
 
 
 def _train(
@@ -133,6 +147,10 @@ def _train(
     check_depth((own or backbone).card.blocks, recipe.training.frozen_blocks)
     labels, images = number_labels(source.labels), _image_set(source)
     task = make_task(images, labels, _image_set(target))
+    teaching = None
+    if recipe.teachers:
+        cards = [describe_encoder(name) for name in recipe.teachers.encoders]
+        teaching = _teaching(recipe.teachers, cards, task, labels.classes, runtime)
     pretraining = source_training(
         task, labels.classes, backbone, experiment.pretrain, seed, runtime
     )
@@ -141,10 +159,10 @@ def _train(
         return pretraining.model
     source_reference = _reference(experiment, backbone, images)[labels.rows]
     judge, first_round = _first_look(
-        experiment, recipe, task, pretraining.model, backbone, source_reference
+        experiment, recipe, task, pretraining.model, backbone, source_reference, teaching
     )
     groundwork = Groundwork(
-        pretraining.model, backbone, own, judge, experiment.reference, first_round
+        pretraining.model, backbone, own, judge, experiment.reference, first_round, teaching
     )
     training = method_training(recipe, task, groundwork, seed, runtime)
     inference = training.run(recipe.base).inference
@@ -164,6 +182,7 @@ def _first_look(
     source_model: Classifier,
     backbone: PreparedBackbone,
     source_reference: torch.Tensor,
+    teaching: Teaching | None,
 ) -> tuple[Judge, RoundData]:
     """The label-free judge, and the first pairs, from the source model's view of the domains."""
     assert task.target is not None
@@ -174,6 +193,9 @@ def _first_look(
     judge = Judge(source_reference.numpy(), task.source_labels.numpy(), baseline)
     if recipe.pairing is None:
         return judge, RoundData()
+    if teaching:
+        pairing = taught_pairs(teaching(), task.source_labels, recipe.pairing, loader.device)
+        return judge, RoundData(pairing.pairs, pairing.pseudo_labels)
     pairing = make_pairs(
         source_model.method.predict_domain(task.source, loader).features,
         task.source_labels,

@@ -35,11 +35,12 @@ SMALL = [
     "pcam: {focus_at_prediction: true}, fftat: {start: source}}",
     "tracking.live=false",
 ]
+NO_TEACHERS = "teachers=null"
 
 
 def small_settings(*assignments):
     """`SMALL` and these, as `pcam.adapt` takes them."""
-    parts = (each.partition("=") for each in (*SMALL[:-1], *assignments))
+    parts = (each.partition("=") for each in (*SMALL[:-1], NO_TEACHERS, *assignments))
     return {key: parse_yaml(value) for key, _, value in parts}
 
 
@@ -65,6 +66,7 @@ def toy_workspace(folder, domains, *assignments):
     set_up(folder, preset_text("cpu"))
     paths = [f"domains.{name}=data/{name}" for name in domains]
     task = f"tasks=[{{source: {domains[0]}, target: {domains[1]}}}]"
+    change(folder, NO_TEACHERS, "methods=[source_only, pcam, fftat]")
     change(folder, *SMALL, *paths, f"sources=[{domains[0]}]", task, *assignments)
     return folder
 

@@ -18,6 +18,7 @@ from pcam.recipe.adapted_model import Recipe
 from pcam.recipe.backbones import PreprocessingSettings
 from pcam.recipe.frozen_model import FrozenRecipe
 from pcam.settings import Settings, merge, parse, suggest
+from pcam.teachers.settings import TeacherSettings
 from pcam.training.settings import TrainingSettings
 from pcam.vit.backbone import BackboneSettings
 
@@ -45,6 +46,8 @@ class ResolvedRecipe(Recipe):
 
     backbone: BackboneSettings | None = None
     preprocessing: PreprocessingSettings | None = None
+    teachers: TeacherSettings | None = None
+    """None unless the method learns from them."""
 
     @property
     def pairing(self) -> PairingSettings | None:
@@ -93,7 +96,7 @@ def _resolve(experiment: Experiment, name: str) -> AnyRecipe:
         overrides = layer.get("training", {})
         if not isinstance(overrides, Mapping):
             raise UserError(f"'{where}.training' must hold settings, as 'adapt' does.")
-        if overrides.keys() & {"steps", "epochs"}:
+        if overrides.keys() & {"steps", "epochs", "by_size"}:
             inherited |= {"steps": None, "epochs": None}
         inherited = merge(inherited, overrides)
         own = merge(own, {k: v for k, v in layer.items() if k not in ("base", "training")})
@@ -109,7 +112,8 @@ def _resolve(experiment: Experiment, name: str) -> AnyRecipe:
             f"'{where}' has its own backbone, so it can use neither the source model nor its "
             "pairs. That suits a method without pairs, such as tvt, with `start: pretrained`."
         )
-    return ResolvedRecipe(base, kind, settings, training, **dict(given))
+    teachers = experiment.teachers if settings.wants_teachers else None
+    return ResolvedRecipe(base, kind, settings, training, **dict(given), teachers=teachers)
 
 
 def _frozen_recipe(
@@ -120,7 +124,7 @@ def _frozen_recipe(
     if experiment.teachers is None:
         raise UserError(
             f"{base} needs frozen encoders. Set teachers.encoders, for example to "
-            "[facebook/dinov2-base, google/siglip-base-patch16-224]."
+            "[facebook/dinov2-base, google/siglip-base-patch16-224], or take it out of 'methods'."
         )
     return FrozenRecipe(base, kind, experiment.teachers)
 

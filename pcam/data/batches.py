@@ -22,6 +22,14 @@ class Batch(NamedTuple):
     pseudo_labels: Tensor | None = None
 
 
+class Lesson(NamedTuple):
+    """The teachers' features of each domain, and their fused logits for the target."""
+
+    source: Tensor
+    target: Tensor
+    logits: Tensor
+
+
 @dataclass(frozen=True)
 class Task:
     """All that training may know. There is no place for target labels."""
@@ -33,6 +41,8 @@ class Task:
     """Makes the ViT as it was before training on the source, for a method that wants it."""
     reference: Callable[[Tensor | None], Tensor] | None = None
     """The target's features in that ViT, within boxes or whole: a `ReferenceFeatures`."""
+    teacher: Callable[[Tensor | None, Tensor | None], Lesson] | None = None
+    """Takes the source's and the target's boxes, or None for whole images: a `Teaching`."""
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pcam.evaluation.cost import Cost
 from pcam.evaluation.label_free import Candidate, Judge, Scores
 from pcam.evaluation.warnings import share_warnings
 
 _NOTABLE_LOSS_OF_AGREEMENT = 0.05
 _LEAST_IMAGES_A_CLASS = 5
 _CONVINCING_AGREEMENT = 0.5
+_CLOSE_SCORES = 0.02
+_NOTABLY_FASTER = 1.5
 
 
 class Verdict(NamedTuple):
@@ -18,9 +21,16 @@ class Verdict(NamedTuple):
     reason: str
     scores: dict[str, dict[str, float]]
     warnings: dict[str, list[str]]
+    close_call: str | None = None
+    """Says which models the scores cannot tell from the recommended one."""
 
 
-def decide(judge: Judge, candidates: Mapping[str, Candidate], classes: Sequence[str]) -> Verdict:
+def decide(
+    judge: Judge,
+    candidates: Mapping[str, Candidate],
+    classes: Sequence[str],
+    costs: Mapping[str, Cost] | None = None,
+) -> Verdict:
     """The source model must be the first of `candidates`. Of equals, the first wins."""
     baseline = judge.scores(judge.baseline)
     scores = {name: judge.scores(candidate) for name, candidate in candidates.items()}
@@ -38,7 +48,9 @@ def decide(judge: Judge, candidates: Mapping[str, Candidate], classes: Sequence[
         f"the target's own clusters: {scores[best].cluster_agreement:.2f}, where the source model "
         f"has {baseline.cluster_agreement:.2f}. No target label was used."
     )
+    close_call = _close_call(best, scores, costs) if costs else None
     if before.sum() < _LEAST_IMAGES_A_CLASS * len(classes):
+        close_call = None
         best, reason = next(iter(candidates)), "The source model is the safe choice."
         warnings[best].append(
             f"{before.sum()} target images are too few to tell whether adaptation helped, so the "
@@ -58,7 +70,22 @@ def decide(judge: Judge, candidates: Mapping[str, Candidate], classes: Sequence[
         }
         for name, each in scores.items()
     }
-    return Verdict(best, reason, figures, warnings)
+    return Verdict(best, reason, figures, warnings, close_call)
+
+
+def _close_call(best: str, scores: Mapping[str, Scores], costs: Mapping[str, Cost]) -> str | None:
+    close = [name for name in scores if scores[best].score - scores[name].score <= _CLOSE_SCORES]
+    if len(close) == 1:
+        return None
+    others = " or ".join(name for name in close if name != best)
+    # Timings are noisy, so among models of about one speed the smallest counts as the cheapest.
+    limit = _NOTABLY_FASTER * min(costs[name].milliseconds for name in close)
+    fast = [name for name in close if costs[name].milliseconds <= limit]
+    cheapest = min(fast, key=lambda name: (round(costs[name].megabytes), name != best))
+    return (
+        f"The scores cannot tell {best} from {others} on these images. None of them is cheaper "
+        f"than {cheapest} ({costs[cheapest]})."
+    )
 
 
 def _harm(scores: Scores, baseline: Scores) -> Iterator[str]:

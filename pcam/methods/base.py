@@ -29,6 +29,11 @@ class MethodSettings(Settings):
     """The weights that the pipeline starts this method from."""
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
 
+    @property
+    def wants_teachers(self) -> bool:
+        """Whether the method is given `Task.teacher`, where the settings list teachers."""
+        return False
+
 
 class Inference(NamedTuple):
     """What a model makes of images: features, logits, and the box it looked at in each."""

@@ -13,8 +13,9 @@ from torch.nn import functional as F
 from pcam.data.batches import Batch, RoundData, Task
 from pcam.data.loading import Loader
 from pcam.methods.base import Inference, Method, both_domains
+from pcam.methods.parts.head_start import start_head
 from pcam.methods.parts.paired import PairedSettings
-from pcam.pairing.pairs import make_pairs
+from pcam.pairing.pairs import make_pairs, taught_pairs
 from pcam.vit import blocks
 
 MapMaker = Callable[[Tensor, Tensor], Tensor]
@@ -99,19 +100,24 @@ class CDTrans(Method):
         return losses
 
     def prepare(self, task: Task, loader: Loader, given: RoundData) -> RoundData:
-        if given.pairs is not None:
+        if given.pairs is not None and not task.teacher:
             return given
         assert task.target is not None
-        source, target = (
-            self.predict_domain(task.source, loader),
-            self.predict_domain(task.target, loader),
-        )
-        return self.paired(given, task, loader, source, target)
+        source, target = (self.predict_domain(each, loader) for each in (task.source, task.target))
+        return self.first_round(given, task, loader, source, target)
+
+    def first_round(
+        self, given: RoundData, task: Task, loader: Loader, source: Inference, target: Inference
+    ) -> RoundData:
+        first = self.paired(given, task, loader, source, target) if given.pairs is None else given
+        if task.teacher and first.pseudo_labels is not None:
+            start_head(self.vit, source, task.source_labels, target, first.pseudo_labels)
+        return first
 
     def refresh(
         self, task: Task, loader: Loader, previous: RoundData, target: Inference
     ) -> RoundData:
-        if not self.settings.refresh_pairs:
+        if task.teacher or not self.settings.refresh_pairs:
             return previous
         return self.paired(previous, task, loader, self.predict_domain(task.source, loader), target)
 
@@ -123,16 +129,21 @@ class CDTrans(Method):
         source: Inference,
         target: Inference,
     ) -> RoundData:
-        reference = task.reference if self.settings.pairing.with_pretrained else None
-        pairing = make_pairs(
-            source.features,
-            task.source_labels,
-            target.features,
-            target.probabilities,
-            self.settings.pairing,
-            pretrained=reference(round_data.target_boxes) if reference else None,
-            device=loader.device,
-        )
+        settings, labels = self.settings.pairing, task.source_labels
+        if task.teacher:
+            lesson = task.teacher(round_data.source_boxes, round_data.target_boxes)
+            pairing = taught_pairs(lesson, labels, settings, loader.device)
+        else:
+            reference = task.reference if settings.with_pretrained else None
+            pairing = make_pairs(
+                source.features,
+                labels,
+                target.features,
+                target.probabilities,
+                settings,
+                pretrained=reference(round_data.target_boxes) if reference else None,
+                device=loader.device,
+            )
         return replace(round_data, pairs=pairing.pairs, pseudo_labels=pairing.pseudo_labels)
 
 

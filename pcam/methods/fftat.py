@@ -16,8 +16,9 @@ from pcam.explanations import Figure, Matrix
 from pcam.methods.base import Inference, both_domains
 from pcam.methods.parts.adversarial import reversal_strength, transferability
 from pcam.methods.parts.guided_attention import guided_block
+from pcam.methods.parts.target_labels import first_labels, next_labels
 from pcam.methods.tvt import TVT, Top, TVTSettings
-from pcam.pseudo_labels.labelling import LabelSettings, pseudo_label
+from pcam.pseudo_labels.labelling import LabelSettings
 from pcam.settings import Fraction
 from pcam.vit import blocks
 
@@ -31,6 +32,10 @@ class FFTATSettings(TVTSettings):
     pseudo_label_weight: NonNegativeFloat = 0.0
     """Of a cross-entropy on the target's pseudo-labels. The paper has none."""
     pseudo_labels: LabelSettings = LabelSettings()
+
+    @property
+    def wants_teachers(self) -> bool:
+        return bool(self.pseudo_label_weight) and self.pseudo_labels.with_teachers
 
     @model_validator(mode="after")
     def _check_start(self) -> Self:
@@ -100,18 +105,14 @@ class FFTAT(TVT):
     def prepare(self, task: Task, loader: Loader, given: RoundData) -> RoundData:
         if not self.settings.pseudo_label_weight:
             return RoundData()
-        assert task.target is not None
-        return self.refresh(task, loader, given, self.predict_domain(task.target, loader))
+        return first_labels(self, task, loader, self.settings.pseudo_labels)
 
     def refresh(
         self, task: Task, loader: Loader, previous: RoundData, target: Inference
     ) -> RoundData:
         if not self.settings.pseudo_label_weight:
             return previous
-        settings = self.settings.pseudo_labels
-        pretrained = task.reference(None) if settings.with_pretrained and task.reference else None
-        labels = pseudo_label(target.features, target.probabilities, settings, pretrained)
-        return RoundData(pseudo_labels=labels)
+        return next_labels(task, self.settings.pseudo_labels, previous, target)
 
     def lower_blocks(self, images: Tensor) -> Tensor:
         if not self.settings.graph:

@@ -88,14 +88,14 @@ class PCaM(CDTrans):
             return super().prepare(task, loader, given)
         # Pairs made on whole images match backgrounds, so they are made again on the crops.
         boxed = RoundData(source_boxes=located.source.boxes, target_boxes=located.target.boxes)
-        return self.paired(boxed, task, loader, *located)
+        return self.first_round(boxed, task, loader, *located)
 
     def refresh(
         self, task: Task, loader: Loader, previous: RoundData, target: Inference
     ) -> RoundData:
         if previous.target_boxes is None:
             return super().refresh(task, loader, previous, target)
-        if not (self.locator.moves_boxes or self.settings.refresh_pairs):
+        if not self.locator.moves_boxes and (task.teacher or not self.settings.refresh_pairs):
             return previous
         zoomed = target if self._predicts_on_crops else None
         source, target = self.locator.revisit(self.vit, task, loader, previous, zoomed)

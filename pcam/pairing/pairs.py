@@ -7,9 +7,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from pcam.data.batches import Lesson
 from pcam.pairing.faiss_index import build_index, nearest
 from pcam.pairing.neighbours import Neighbours, find_neighbours, pair_similarity
-from pcam.pseudo_labels.labelling import LabelSettings, pseudo_label
+from pcam.pseudo_labels.labelling import LabelSettings, pseudo_label, taught_labels
 from pcam.pseudo_labels.propagation import centred
 
 log = logging.getLogger(__name__)
@@ -52,8 +53,24 @@ def make_pairs(
     `neighbours` spares the search, where an index has done it already. `pretrained` are the
     target's features before any training. An exact search runs on `device`.
     """
-    classes = probabilities.shape[1]
     labels = pseudo_label(target, probabilities, settings, pretrained)
+    _warn_of_absent_classes(labels, probabilities.shape[1])
+    return _pair(source, source_labels, target, labels, settings, neighbours, device)
+
+
+def taught_pairs(
+    lesson: Lesson,
+    source_labels: Tensor,
+    settings: PairingSettings,
+    device: torch.device | None = None,
+) -> Pairing:
+    """Pair by the teachers' features and beliefs."""
+    labels = taught_labels(lesson, settings)
+    _warn_of_absent_classes(labels, lesson.logits.shape[1])
+    return _pair(lesson.source, source_labels, lesson.target, labels, settings, None, device)
+
+
+def _warn_of_absent_classes(labels: Tensor, classes: int) -> None:
     absent = (torch.bincount(labels, minlength=classes) == 0).nonzero().flatten().tolist()
     if absent:
         log.warning(
@@ -63,6 +80,17 @@ def make_pairs(
             classes,
             ", ".join(map(str, absent[:10])),
         )
+
+
+def _pair(
+    source: Tensor,
+    source_labels: Tensor,
+    target: Tensor,
+    labels: Tensor,
+    settings: PairingSettings,
+    neighbours: Neighbours | None,
+    device: torch.device | None,
+) -> Pairing:
     if settings.pairs == "every_target":
         pairs = pairs_within_classes(centred(source), source_labels, centred(target), labels)
         if len(pairs):

@@ -6,12 +6,15 @@ import torch
 from pydantic import NonNegativeFloat, model_validator
 from torch import Tensor
 
+from pcam.data.batches import Lesson
 from pcam.pseudo_labels.kmeans import corrupt, kmeans_labels
-from pcam.pseudo_labels.propagation import centred, propagated_labels
+from pcam.pseudo_labels.propagation import balanced, centred, propagated_labels
 from pcam.settings import Fraction, Settings
 
 
 class LabelSettings(Settings):
+    with_teachers: bool = False
+    """Where there are teachers, use their features and beliefs in place of the model's."""
     labels: Literal["kmeans", "propagation"] = "kmeans"
     with_pretrained: bool = False
     """Join the pretrained backbone's features to the model's, which the source has narrowed."""
@@ -27,6 +30,16 @@ class LabelSettings(Settings):
         if self.equal_classes and self.labels != "propagation":
             raise ValueError("equal_classes needs `labels: propagation`.")
         return self
+
+
+def taught_labels(lesson: Lesson, settings: LabelSettings) -> Tensor:
+    """The teachers' logits hold their anchored propagation already, so it is not repeated."""
+    beliefs = lesson.logits.softmax(dim=1)
+    if settings.labels == "kmeans":
+        labels = kmeans_labels(lesson.target, beliefs)
+    else:
+        labels = (balanced(beliefs) if settings.equal_classes else beliefs).argmax(dim=1)
+    return corrupt(labels, settings.label_noise, beliefs.shape[1])
 
 
 def pseudo_label(

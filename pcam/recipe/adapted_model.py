@@ -16,6 +16,7 @@ from pcam.recipe.backbones import PreparedBackbone, resized
 from pcam.recipe.training import Training, provenance
 from pcam.reference import ReferenceFeatures, ReferenceSettings
 from pcam.runtime import RuntimeSettings
+from pcam.teachers.teaching import Teaching
 from pcam.training.settings import TrainingSettings
 from pcam.vit.architecture import freeze
 
@@ -42,6 +43,7 @@ class Groundwork(NamedTuple):
     judge: Judge
     reference: ReferenceSettings
     first_round: RoundData
+    teaching: Teaching | None = None
 
 
 def method_training(
@@ -53,6 +55,8 @@ def method_training(
     method = recipe.kind(_starting_vit(recipe, groundwork.source_model, backbone), recipe.settings)
     size = method.vit.patch_embed.img_size[0]
     card = _card(recipe, groundwork.source_model.card, backbone, size, task, seed)
+    if groundwork.teaching:
+        card.provenance["parameters"]["teachers"] = groundwork.teaching.provenance
     pretrained = None if groundwork.own_backbone else backbone.untrained(size)
     whole = torch.from_numpy(judge.baseline.reference)
     loader = runtime.loader(card.preprocessing)
@@ -64,7 +68,7 @@ def method_training(
 
     return Training(
         Classifier(method, card),
-        replace(task, pretrained=pretrained, reference=reference),
+        replace(task, pretrained=pretrained, reference=reference, teacher=groundwork.teaching),
         recipe.training,
         seed,
         runtime,

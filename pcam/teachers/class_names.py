@@ -8,7 +8,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pcam.errors import UserError
+from pcam.hashing import digest
 from pcam.settings import suggest
+from pcam.teachers.cache import FeatureCache
 from pcam.teachers.encoders import whole_model
 from pcam.teachers.hub import encoder_folder, quiet_transformers
 from pcam.teachers.settings import EncoderCard
@@ -26,10 +28,18 @@ def class_texts(classes: Sequence[str], descriptions: Mapping[str, str]) -> list
     return [descriptions.get(name) or _as_words(name) for name in classes]
 
 
-@torch.no_grad()
-@quiet_transformers()
 def name_weights(card: EncoderCard, texts: Sequence[str]) -> Tensor:
     """(classes, width): with the encoder's unit features, these give its own logits."""
+    cache, key = FeatureCache([card.revision, card.architecture, _TEMPLATES]), digest([*texts])
+    if key not in (known := cache.read([key])):
+        known[key] = _read_texts(card, texts)
+        cache.write(known)
+    return known[key]
+
+
+@torch.no_grad()
+@quiet_transformers()
+def _read_texts(card: EncoderCard, texts: Sequence[str]) -> Tensor:
     from transformers import AutoTokenizer
 
     model = whole_model(card)

@@ -1,14 +1,17 @@
 """A domain's features in each teacher. An image is encoded once on a machine."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
+from pcam import ranks
 from pcam.data.image_set import ImageSet
-from pcam.data.loading import Loader
-from pcam.data.views import Preprocessing
+from pcam.data.loading import Loader, Views
+from pcam.data.views import WHOLE, Preprocessing
+from pcam.hashing import digest
 from pcam.progress import Progress
 from pcam.runtime import RuntimeSettings
 from pcam.teachers.cache import FeatureCache
@@ -24,10 +27,15 @@ def canvas(cards: Sequence[EncoderCard]) -> Preprocessing:
 
 
 def encode_domain(
-    images: ImageSet, cards: Sequence[EncoderCard], runtime: RuntimeSettings, name: str
+    images: ImageSet,
+    cards: Sequence[EncoderCard],
+    runtime: RuntimeSettings,
+    name: str,
+    boxes: Tensor | None = None,
 ) -> list[Tensor]:
     loader = runtime.loader(canvas(cards))
-    return [_encode(images, card, loader, f"encoding {name} with {card.name}") for card in cards]
+    views = loader.views(images, boxes)
+    return [_encode(views, card, loader, f"encoding {name} with {card.name}") for card in cards]
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -38,22 +46,30 @@ def has_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and any(map(capabilities.get, ("avx512_bf16", "amx_bf16")))
 
 
-def _encode(images: ImageSet, card: EncoderCard, loader: Loader, title: str) -> Tensor:
-    assert images.hashes is not None
-    hashes, reduced = images.hashes, has_bfloat16(loader.device)
+def _encode(views: Views, card: EncoderCard, loader: Loader, title: str) -> Tensor:
+    hashes, reduced = _view_hashes(views), has_bfloat16(loader.device)
     cache = FeatureCache([card.revision, card.architecture, loader.preprocessing.size, reduced])
-    known = cache.read(hashes)
+    known = ranks.from_first(cache.read(hashes))  # all must share out the same images
     missing = [*{name: row for row, name in enumerate(hashes) if name not in known}.values()]
     if missing:
         encoder = Encoder.pretrained(card).to(loader.device)
         with Progress(title, len(missing)) as progress:
             encode = partial(_batch, encoder, reduced, progress)
             for rows in torch.tensor(missing).split(_BATCHES_A_FILE * loader.batch_size):
-                (features,) = loader.scan(encode, loader.views(images, rows=rows), quiet=True)
+                (features,) = loader.scan(encode, replace(views, indices=rows), quiet=True)
                 new = {hashes[row]: each for row, each in zip(rows.tolist(), features, strict=True)}
-                cache.write(new)
+                if ranks.rank() == 0:
+                    cache.write(new)
                 known |= new
     return torch.stack([known[name] for name in hashes])
+
+
+def _view_hashes(views: Views) -> list[str]:
+    assert views.images.hashes is not None
+    return [
+        image if tuple(box) == WHOLE else digest([image, box])
+        for image, box in zip(views.images.hashes, views.boxes.tolist(), strict=True)
+    ]
 
 
 def _batch(encoder: Encoder, reduced: bool, progress: Progress, images: Tensor) -> list[Tensor]:

@@ -32,8 +32,15 @@ class Head(NamedTuple):
 
 def fit_head(features: Tensor, labels: Tensor, shares: Tensor, start: Head) -> Head:
     """A logistic regression, whose penalty is on the change from `start`. `shares` weigh rows."""
-    change = Head(*(torch.zeros_like(each, requires_grad=True) for each in start))
-    offset, shares = start(features), shares / shares.sum()
+    change = fit_change(features, start(features), labels, shares)
+    return Head(start.weight + change.weight, start.bias + change.bias)
+
+
+def fit_change(features: Tensor, offset: Tensor, labels: Tensor, shares: Tensor) -> Head:
+    """The head whose logits, added to `offset`, fit the labels."""
+    weight = torch.zeros(offset.shape[1], features.shape[1], requires_grad=True)
+    change = Head(weight, torch.zeros(offset.shape[1], requires_grad=True))
+    shares = shares / shares.sum()
     optimiser = torch.optim.LBFGS(
         change, max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
     )
@@ -46,7 +53,7 @@ def fit_head(features: Tensor, labels: Tensor, shares: Tensor, start: Head) -> H
         return total
 
     optimiser.step(objective)
-    return Head(start.weight + change.weight.detach(), start.bias + change.bias.detach())
+    return Head(change.weight.detach(), change.bias.detach())
 
 
 def probe(features: Tensor, labels: Tensor) -> Head:

@@ -54,7 +54,8 @@ def encoder_folder(name: str, revision: str | None = None) -> Path:
         cause = type(error).__name__
     raise UserError(
         f"The teacher '{name}' is no local folder, and could not be downloaded ({cause}). Check "
-        "the name and the network, or give the folder of a copy in teachers.encoders."
+        "the name and the network, or give the folder of a copy in teachers.encoders. To do "
+        "without teachers, set teachers to null, and take teacher out of 'methods'."
     )
 
 

@@ -17,10 +17,24 @@ from pcam.errors import UserError
 from pcam.settings import Fraction, Settings
 
 
+class LengthBySize(Settings):
+    epochs: PositiveFloat
+    min_steps: PositiveInt
+    max_steps: PositiveInt
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.min_steps > self.max_steps:
+            raise ValueError("min_steps cannot be above max_steps.")
+        return self
+
+
 class TrainingSettings(Settings):
     steps: PositiveInt | None = None
     epochs: PositiveFloat | None = None
     """Passes over the larger domain, in place of `steps`."""
+    by_size: LengthBySize | None = None
+    """Epochs within bounds, which count where neither `steps` nor `epochs` is given."""
     batch_size: PositiveInt = 32
     """Images of each domain in a forward pass, over all processes."""
     accumulation: PositiveInt = 1
@@ -42,7 +56,7 @@ class TrainingSettings(Settings):
 
     @model_validator(mode="after")
     def _check_length(self) -> Self:
-        if (self.steps is None) == (self.epochs is None):
+        if (self.steps and self.epochs) or not (self.steps or self.epochs or self.by_size):
             raise ValueError("give either steps or epochs, and set the other to null.")
         return self
 
@@ -55,6 +69,10 @@ class TrainingSettings(Settings):
         return self.batch_size // processes
 
     def total_steps(self, images: int) -> int:
-        if self.epochs is None:
+        a_step = self.batch_size * self.accumulation
+        if self.epochs is not None:
+            return math.ceil(self.epochs * images / a_step)
+        if self.steps is not None or self.by_size is None:
             return self.steps or 1
-        return math.ceil(self.epochs * images / (self.batch_size * self.accumulation))
+        steps = math.ceil(self.by_size.epochs * images / a_step)
+        return min(max(steps, self.by_size.min_steps), self.by_size.max_steps)

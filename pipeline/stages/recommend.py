@@ -7,11 +7,16 @@ from ..store import layout
 from ..store.judging import read_judge
 from ..store.runs import ModelFacts, Predictions
 from ..store.stage import Stage
-from ..store.verdicts import Verdict, Verdicts
+from ..store.verdicts import ModelCost, Verdict, Verdicts
+from ..training.costs import measure_cost
 
 
 def run(stage: Stage, source: str, target: str) -> None:
-    verdicts = {}
+    verdicts, first_seed = {}, stage.param("seeds")[0]
+    costs = {
+        method: measure_cost(stage.input(layout.Run(source, target, method, first_seed).model))
+        for method in stage.param("methods")
+    }
     for seed in stage.param("seeds"):
         candidates = {}
         for method in sorted(stage.param("methods"), key=lambda name: name != layout.BASELINE):
@@ -20,5 +25,8 @@ def run(stage: Stage, source: str, target: str) -> None:
         baseline = layout.Run(source, target, layout.BASELINE, seed)
         classes = ModelFacts.of(stage.input(baseline.model)).classes
         judge = read_judge(stage.input(layout.features(source, target, seed)))
-        verdicts[str(seed)] = Verdict(**decide(judge, candidates, classes)._asdict())
+        verdicts[str(seed)] = Verdict(
+            **decide(judge, candidates, classes, costs)._asdict(),
+            costs={method: ModelCost(**cost._asdict()) for method, cost in costs.items()},
+        )
     Verdicts(seeds=verdicts).write(layout.verdict(source, target))

@@ -51,8 +51,8 @@ def run(stage: Stage) -> None:
             _frozen_plans(recipe) if isinstance(recipe, FrozenRecipe) else _plans(name, recipe)
         ):
             plan.write(plan.file(name))
-    taught = (r for name in params.methods if isinstance(r := recipes[name], FrozenRecipe))
-    encoders = next((recipe.teachers.encoders for recipe in taught), [])
+    wanted = (teachers for name in params.methods if (teachers := recipes[name].teachers))
+    encoders = next((teachers.encoders for teachers in wanted), [])
     TeachersPlan(encoders=encoders).write(layout.TEACHERS_PLAN)
     write_json(layout.REFERENCE_PLAN, params.reference.model_dump())
     comparability(params, recipes).write(layout.BENCHMARK_PLAN)
@@ -89,7 +89,8 @@ def _plans(name: str, recipe: ResolvedRecipe) -> list[Plan]:
     own = BackbonePlan(
         backbone=_values(recipe.backbone), preprocessing=_values(recipe.preprocessing)
     )
-    return [method, own, PairingPlan(pairing=_values(recipe.pairing))]
+    given = PairingPlan(pairing=_values(recipe.pairing), teachers=_values(recipe.teachers))
+    return [method, own, given]
 
 
 def _values(settings: BaseModel | None) -> Values | None:

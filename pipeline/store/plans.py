@@ -45,7 +45,7 @@ class BackbonePlan(Plan):
 
 
 class PairingPlan(Plan):
-    """What a method is given before it trains: pairs, the teachers' features, or neither."""
+    """What a method is given before it trains: pairs, the teachers' features, both or neither."""
 
     FILE = "pairing.json"
     pairing: Values | None

@@ -8,7 +8,7 @@ from pcam.hashing import digest
 from . import layout
 from .evaluations import EVALUATION_FILE, Evaluation
 from .runs import RUN_FILE, Curves, Points, RunOrigin, RunRecord
-from .verdicts import LabelFreeScores, Verdict, Verdicts
+from .verdicts import LabelFreeScores, ModelCost, Verdict, Verdicts
 
 _FIGURES = ("accuracy", "accuracy_low", "accuracy_high", "mean_class_accuracy", "images")
 
@@ -37,9 +37,14 @@ class Result:
         return self.verdict.scores[self.run.method]
 
     @property
+    def cost(self) -> ModelCost | None:
+        return self.verdict.costs.get(self.run.method)
+
+    @property
     def metrics(self) -> dict[str, float]:
         """The final figures. Accuracies are absent without labels."""
         metrics = {f"label_free/{name}": value for name, value in self.label_free}
+        metrics |= {f"cost/{name}": value for name, value in self.cost or ()}
         evaluation = self.evaluation
         for scores, prefix in ((evaluation.target, ""), (evaluation.held_out, "held_out/")):
             if scores:

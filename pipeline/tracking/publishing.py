@@ -62,7 +62,8 @@ def _send(tracker: Tracker, result: Result, illustrated_seed: int) -> bool:
         files += [layout.RESULTS, layout.REPORTS / "index.html"]
     tracker.add_files(run_id, [file for file in files if file.exists()])
     tracker.add_files(run_id, figures, "figures")
-    remarks = [result.verdict.reason] if result.recommended else []
+    verdict = result.verdict
+    remarks = [*filter(None, [verdict.reason, verdict.close_call])] if result.recommended else []
     remarks += [f"Warning: {text}" for text in result.warnings]
     tags = {
         "recommended": str(result.recommended).lower(),

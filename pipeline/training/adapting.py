@@ -16,13 +16,14 @@ from pcam.training.settings import TrainingSettings
 from ..store import layout
 from ..store.explanations import write_explanations
 from ..store.judging import read_judge
-from ..store.pairs import Pairs, PseudoLabels
+from ..store.pairs import PAIRING_FILE, PairingRecord, Pairs, PseudoLabels
 from ..store.plans import MethodPlan
 from ..store.runs import Predictions
 from ..store.stage import Stage
 from .inputs import read_backbone, read_task, reference_settings
 from .processes import process_group, runtime_of
 from .resumable import trained, write_record
+from .teaching import read_teaching
 
 
 def adapt(stage: Stage, run: layout.Run, plan: MethodPlan) -> None:
@@ -59,13 +60,15 @@ def _recipe(plan: MethodPlan) -> Recipe:
 
 def _groundwork(stage: Stage, run: layout.Run) -> Groundwork:
     own = stage.input(layout.own_backbone(run.method))
+    teachers = PairingRecord.read(stage.input(run.pairs) / PAIRING_FILE).teachers
     return Groundwork(
         load(layout.source_model(run.source, run.seed)),
         read_backbone(stage),
         read_backbone(stage, own) if (own / layout.BACKBONE_CARD).exists() else None,
         read_judge(layout.features(run.source, run.target, run.seed)),
         reference_settings(stage),
-        _first_round(stage.input(run.pairs)),
+        _first_round(run.pairs),
+        read_teaching(stage, run, teachers) if teachers else None,
     )
 
 

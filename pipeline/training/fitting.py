@@ -8,7 +8,7 @@ from pcam.explanations import Explanations
 from pcam.methods import find_method
 from pcam.methods.parts.frozen import FrozenMethod
 from pcam.recipe.explaining import SOURCE_SAMPLE
-from pcam.recipe.frozen_model import Encoded, FrozenRecipe, fit_frozen
+from pcam.recipe.frozen_model import FrozenRecipe, fit_frozen
 from pcam.teachers.settings import TeacherSettings
 
 from ..store import layout
@@ -19,23 +19,20 @@ from ..store.pairs import PAIRING_FILE, PairingRecord
 from ..store.plans import MethodPlan
 from ..store.runs import RUN_FILE, Curves, Predictions, RunRecord
 from ..store.stage import Stage
-from ..store.teachers import read_features
 from .inputs import read_task
+from .teaching import read_teaching
 
 
 def fit(stage: Stage, run: layout.Run, plan: MethodPlan) -> None:
     kind, given = find_method(plan.base), PairingRecord.read(stage.input(run.pairs) / PAIRING_FILE)
-    assert issubclass(kind, FrozenMethod)
+    assert issubclass(kind, FrozenMethod) and given.teachers
     recipe = FrozenRecipe(plan.base, kind, TeacherSettings.model_validate(given.teachers))
-    task, labels = read_task(stage, run.source, run.target), source_labels(stage, run.source)
-    (teachers, of_source), (_, of_target) = (
-        read_features(run.pairs / r) for r in ("source", "target")
+    task, teaching = (
+        read_task(stage, run.source, run.target),
+        read_teaching(stage, run, given.teachers),
     )
-    encoded = [
-        Encoded(card, torch.from_numpy(ours[labels.rows]), torch.from_numpy(theirs))
-        for card, ours, theirs in zip(teachers.cards, of_source, of_target, strict=True)
-    ]
-    model, source, target = fit_frozen(recipe, task, labels.classes, encoded, run.seed)
+    classes = source_labels(stage, run.source).classes
+    model, source, target = fit_frozen(recipe, task, classes, teaching, run.seed)
     model.card.provenance.update(run._asdict(), fingerprint=stage.fingerprint(run))
     model.save(run.model)
     RunRecord(**model.card.provenance, steps=0, kept=0).write(run.record / RUN_FILE)

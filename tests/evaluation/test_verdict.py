@@ -5,6 +5,7 @@ from sklearn.metrics import adjusted_mutual_info_score
 
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
+from pcam.evaluation.cost import Cost
 from pcam.evaluation.label_free import Candidate, Judge
 from pcam.evaluation.verdict import decide
 from pcam.evaluation.warnings import share_warnings
@@ -23,12 +24,12 @@ def mistaken(every):
     return np.where(np.arange(100) % every == 0, (TRUTH + 1) % 4, TRUTH)
 
 
-def verdict(target=None, **labels):
+def verdict(target=None, costs=None, **labels):
     target = features(1, shift=1) if target is None else target
     candidates = {
         k: Candidate(v, target) for k, v in ({"source_only": mistaken(4)} | labels).items()
     }
-    return decide(Judge(features(0), TRUTH, candidates["source_only"]), candidates, CLASSES)
+    return decide(Judge(features(0), TRUTH, candidates["source_only"]), candidates, CLASSES, costs)
 
 
 def test_the_more_accurate_model_is_recommended_without_warnings():
@@ -39,6 +40,21 @@ def test_the_more_accurate_model_is_recommended_without_warnings():
     assert found.scores["better"] == pytest.approx(
         {"score": agreement, "cluster_agreement": agreement, "reverse_validation": 1}
     )
+
+
+def test_a_close_call_is_said_and_the_cheaper_model_named():
+    costs = {"source_only": Cost(1, 1), "large": Cost(700, 800), "small": Cost(87, 40)}
+    found = verdict(costs=costs, large=TRUTH, small=TRUTH)
+    assert found.close_call == (
+        "The scores cannot tell large from small on these images. None of them is cheaper than "
+        "small (87.0 MB, 40.0 ms an image)."
+    )
+    assert verdict(costs=costs, large=TRUTH, small=mistaken(10)).close_call is None
+
+
+def test_noise_in_the_timing_does_not_decide_which_is_cheaper():
+    costs = {"source_only": Cost(1, 1), "one": Cost(87, 45), "other": Cost(87.1, 40)}
+    assert "cheaper than one" in verdict(costs=costs, one=TRUTH, other=TRUTH).close_call
 
 
 def test_swapped_classes_cluster_perfectly_and_are_vetoed():

@@ -17,6 +17,7 @@ from pipeline.store.tables import read_table
 from tests.tiny import TRAINED
 from tests.toy import same_weights, write_domain
 from tests.workspaces import (
+    NO_TEACHERS,
     SMALL,
     call,
     copy_sources,
@@ -53,7 +54,7 @@ def user(tmp_path_factory):
     (target / ".DS_Store").touch()
     arguments = ["run", "my work", "--source", source.name, "--target", target.name]
     arguments += ["--held-out", "later", "--preset", "cpu", "--methods", ",".join(TRAINED[1:])]
-    arguments += ["--set", *SMALL, "data.max_unreadable=0.1"]
+    arguments += ["--set", *SMALL, NO_TEACHERS, "data.max_unreadable=0.1"]
     # Stages start with the installation's own interpreter in test_installed_from_git.py.
     python = preloaded_python()
     announcing = home / "announcing python"
@@ -80,7 +81,7 @@ def test_results_hold_each_method_and_one_recommendation(user):
     header = (user.workspace / "reports/results.csv").read_text().splitlines()[0]
     assert header == "source,target,method,seed,accuracy,mean_class_accuracy,recommended,model"
     assert list(user.rows) == list(TRAINED)
-    assert Counter(row["recommended"] for row in user.rows.values()) == {"true": 1, "false": 5}
+    assert Counter(row["recommended"] for row in user.rows.values()) == {"true": 1, "false": 6}
     assert not list(user.home.rglob("pwned"))
 
 

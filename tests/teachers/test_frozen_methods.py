@@ -1,4 +1,4 @@
-"""`teacher` and `zero_shot`, from two sources, in Python and through the whole pipeline."""
+"""`teacher`, `zero_shot` and a student, from two sources, in Python and through the pipeline."""
 
 import json
 import shutil
@@ -9,22 +9,27 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from threadpoolctl import threadpool_limits
 
 import pcam
 from pcam.errors import UserError
 from pcam.export import export_onnx
+from pipeline.store.pairs import PseudoLabels
 from pipeline.store.runs import Predictions
-from tests.toy import COLOURS, write_domain
+from tests.toy import COLOURS, same_weights, write_domain
 from tests.workspaces import (
     SMALL,
     call,
     mlflow_runs,
     preloaded_python,
     read_rows,
+    small_settings,
     stages_run,
 )
 
 pytestmark = pytest.mark.xdist_group("teachers")
+
+STUDENT = "{pairing: {with_teachers: true, labels: propagation, pairs: every_target}}"
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +44,10 @@ def user(tmp_path_factory, encoders):
     command = [python, "-P", "-m", "pcam_pipeline.cli", "run", "work"]
     arguments = ["--source=a", "--source=b", "--target=c", "--preset=cpu", "--methods=tvt"]
     settings = [*SMALL, "teachers.encoders=[siglip, timm]", "teachers.descriptions.red=crimson"]
+    settings.append(f"method.pcam={STUDENT}")
     call(*command, *arguments, "--set", *settings, cwd=home, **variables)
     encoded_unasked = (home / "cache").exists()
-    output = call(*command, "--methods=tvt,teacher,zero_shot", cwd=home, **variables)
+    output = call(*command, "--methods=tvt,teacher,zero_shot,pcam", cwd=home, **variables)
     workspace = home / "work"
     rows = {row["method"]: row for row in read_rows(workspace / "reports/results.csv")}
     return SimpleNamespace(**locals())
@@ -50,7 +56,7 @@ def user(tmp_path_factory, encoders):
 def test_teachers_work_only_when_asked_and_then_retrain_nothing(user):
     assert not user.encoded_unasked
     training = {each for each in stages_run(user.output) if each.startswith(("pretrain", "adapt"))}
-    assert training == {"adapt@task0-teacher-0", "adapt@task0-zero_shot-0"}
+    assert training == {"adapt@task0-teacher-0", "adapt@task0-zero_shot-0", "adapt@task0-pcam-0"}
 
 
 def test_both_sources_are_trained_on_with_their_classes_joined(user):
@@ -94,6 +100,31 @@ def test_adapt_gives_the_same_head_from_the_same_cache(user, monkeypatch):
     assert sorted(user.home.glob("cache/*/*/*")) == before
     saved = pcam.load(user.workspace / user.rows["teacher"]["model"])
     torch.testing.assert_close(model.method.weight, saved.method.weight)
+
+
+def test_a_student_is_paired_by_the_teachers_and_is_the_same_from_adapt(user, monkeypatch):
+    taught = Predictions(user.workspace / "out/runs/a_and_b/c/teacher/0").probabilities
+    labels = PseudoLabels(user.workspace / "out/pairs/a_and_b/c/pcam/0").label
+    assert labels.tolist() == taught.argmax(axis=1).tolist()
+    monkeypatch.setenv("PCAM_CACHE_DIR", str(user.home / "cache"))
+    settings = small_settings(f"method.pcam={STUDENT}")
+    settings["teachers"] = {"encoders": user.copies, "descriptions": {"red": "crimson"}}
+    with threadpool_limits(1):  # as the stages were
+        model = pcam.adapt([user.home / "a", user.home / "b"], user.home / "c", settings=settings)
+    saved = pcam.load(user.workspace / user.rows["pcam"]["model"])
+    assert same_weights(model, saved)
+    assert len(saved.card.provenance["parameters"]["teachers"]["revisions"]) == 2
+
+
+def test_each_models_cost_is_reported(user):
+    details = read_rows(user.workspace / "reports/details.csv")
+    summary = (user.workspace / "reports/summary.txt").read_text()
+    for row in details:
+        file = user.workspace / user.rows[row["method"]]["model"] / "model.safetensors"
+        assert float(row["cost/megabytes"]) == file.stat().st_size / 1e6
+        assert f" {float(row['cost/milliseconds']):.1f}" in summary
+    assert len(details) == 5
+    assert "The scores cannot tell" in summary
 
 
 def test_it_exports_without_the_teachers_folders(user, tmp_path):

@@ -98,6 +98,13 @@ def test_epochs_count_passes_over_the_images():
     assert TrainingSettings(epochs=3, batch_size=4, accumulation=2).total_steps(18) == 7
 
 
+def test_length_follows_the_data_within_bounds_unless_it_is_given():
+    rule = {"by_size": {"epochs": 2, "min_steps": 10, "max_steps": 100}, "batch_size": 4}
+    assert [*map(TrainingSettings(**rule).total_steps, (3, 51, 10**6))] == [10, 26, 100]
+    assert TrainingSettings(**rule, steps=500).total_steps(51) == 500
+    assert TrainingSettings(**rule, epochs=1).total_steps(3) == 1
+
+
 def test_frozen_blocks_stay_as_they_were(task):
     method, before = toy_method("fftat"), toy_method("fftat").state_dict()
     freeze(method.vit, 2)

@@ -1,4 +1,4 @@
-# DINOv2-S at 112 px with its top three blocks trained: minutes for each method, on two cores.
+# DINOv2-S at 112 px with its top three blocks trained, taught by two frozen encoders.
 format_version: 1
 preset: cpu
 
@@ -6,7 +6,7 @@ domains: {}
 held_out: {}
 sources: []
 tasks: []
-methods: [source_only, pcam, fftat]
+methods: [source_only, teacher, pcam, fftat]
 seeds: [0]
 embedded: []
 watch: []
@@ -22,7 +22,7 @@ backbone:
 preprocessing:
   centre_crop: 1.0
 
-teachers: # 1.2 GB, downloaded only for the methods teacher and zero_shot
+teachers: # a download of 1.2 GB
   encoders: [facebook/dinov2-base, google/siglip-base-patch16-224]
 
 pretrain:
@@ -40,13 +40,12 @@ pairing:
   similarity_quantile: 0.0
 
 adapt:
-  steps: 64
+  by_size: {epochs: 2, min_steps: 40, max_steps: 1000} # unless steps or epochs is given
   batch_size: 16
   lr: 2.0e-5
   head_lr: 1.0e-3
   frozen_blocks: 9
   rounds: 2
-  keep: best
   augmentation: {zoom: [1.0, 1.25], flip: true, colour: 0.4, greyscale: 0.2}
 
 method:
@@ -55,7 +54,7 @@ method:
     training: {head_lr: 2.0e-3, rounds: 1}
   cdtrans: {}
   pcam:
-    pairing: {labels: propagation, with_pretrained: true, pairs: every_target}
+    pairing: {with_teachers: true, labels: propagation, with_pretrained: true, pairs: every_target}
     locate_by: prototypes
     box_threshold: 0.5
     min_box_side: 0.4
@@ -67,7 +66,9 @@ method:
     graph_blocks: 2 # the frozen blocks could not learn to bear it
     fusion: 0.2
     pseudo_label_weight: 1.0
-    pseudo_labels: {labels: propagation, with_pretrained: true}
+    pseudo_labels: {with_teachers: true, labels: propagation, with_pretrained: true}
+  self_training:
+    pseudo_labels: {with_teachers: true, labels: propagation, with_pretrained: true}
 
 runtime:
   device: auto

@@ -8,3 +8,7 @@ class PairedSettings(MethodSettings):
     """With these, a method inherits the `pairing` section, and is given its first pairs."""
 
     pairing: PairingSettings = PairingSettings()
+
+    @property
+    def wants_teachers(self) -> bool:
+        return self.pairing.with_teachers

@@ -1,0 +1,97 @@
+"""A benchmark workspace's results as Markdown, with the simple baselines beside them."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import mean
+
+import numpy as np
+import torch
+
+from pcam.teachers.class_names import class_texts, name_weights
+from pcam.teachers.fusion import probe
+from pipeline.store import layout
+from pipeline.store.domains import label_names, source_labels
+from pipeline.store.results import Result
+from pipeline.store.stage import Stage
+from pipeline.store.tables import read_table
+from pipeline.store.target_labels import class_numbers
+from pipeline.store.teachers import Teachers, read_features
+
+Task = tuple[str, str]
+Cells = dict[str, dict[Task, list[float]]]
+"""For each row and task, the figure of each seed."""
+
+
+def tables(results: Sequence[Result], data: Path) -> Iterator[str]:
+    tasks = list(dict.fromkeys(result.run[:2] for result in results))
+    picks = [[r.run.method for r in results if r.recommended and r.run[:2] == t] for t in tasks]
+    table = _markdown(_baselines(tasks) | _cells(results, "accuracy"))
+    yield table + "\n" + _line(["which is", *(", ".join(each) for each in picks), ""])
+    if held_out := _cells(results, "held_out/accuracy"):
+        yield "On held-out images:\n\n" + _markdown(held_out)
+    if times := _cells(results, "cost/milliseconds"):
+        yield "Milliseconds for an image:\n\n" + _markdown(times)
+    for run in (result.run for result in results):
+        if run.target == "photo_small" and run.method.startswith("pcam"):
+            yield f"Mean IoU of the boxes of {run.title}: {_mean_iou(run, data / 'pacs'):.2f}"
+
+
+def _cells(results: Sequence[Result], metric: str) -> Cells:
+    cells: Cells = defaultdict(lambda: defaultdict(list))
+    rows = [(f"`{result.run.method}`", result) for result in results]
+    for row, result in rows + [("Recommended", each) for each in results if each.recommended]:
+        if metric in result.metrics:
+            cells[row][result.run[:2]].append(result.metrics[metric])
+    return cells
+
+
+def _baselines(tasks: Sequence[Task]) -> Cells:
+    """What a user would try first, from the teachers' stored features."""
+    cells: Cells = defaultdict(dict)
+    cards, stage = Teachers.read(layout.TEACHERS).cards, Stage()
+    for source, target in tasks if cards else ():
+        labels = source_labels(stage, source)
+        truth = class_numbers(label_names(stage, layout.index(target)), labels.classes, {})
+        features = (read_features(layout.teacher_features(name))[1] for name in (source, target))
+        for card, ours, theirs in zip(cards, *features, strict=True):
+            name, images = Path(card.name).name, torch.from_numpy(theirs)
+            head = probe(torch.from_numpy(ours[labels.rows]), torch.tensor(labels.numbers))
+            logits = {f"A probe on {name}": head(images)}
+            if card.reads_text:
+                names = name_weights(card, class_texts(labels.classes, {}))
+                logits[f"The class names in {name}"] = images @ names.T
+            for row, each in logits.items():
+                cells[row][source, target] = [100 * np.mean(each.argmax(dim=1).numpy() == truth)]
+    return cells
+
+
+def _markdown(cells: Mapping[str, Mapping[Task, list[float]]]) -> str:
+    """Each cell is the mean over seeds."""
+    tasks = list(dict.fromkeys(task for row in cells.values() for task in row))
+    lines = [["", *(" to ".join(task) for task in tasks), "Mean"], ["---"] * (len(tasks) + 2)]
+    for title, row in cells.items():
+        if len(row) == len(tasks):
+            means = [mean(row[task]) for task in tasks]
+            lines.append([title, *(f"{value:.1f}" for value in (*means, mean(means)))])
+    return "\n".join(map(_line, lines))
+
+
+def _line(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _mean_iou(run: layout.Run, pacs: Path) -> float:
+    with (pacs / "photo_small_boxes.csv").open(newline="") as file:
+        known = {Path(row["path"]).parts[-2:]: row for row in csv.DictReader(file)}
+    index = layout.index(run.target)
+    rows = [known[Path(name).parts[-2:]] for name in read_table(index / "files.parquet")["name"]]
+    true = np.array([[float(row[k]) for k in ("left", "top", "right", "bottom")] for row in rows])
+    images = read_table(index / "images.parquet")
+    sizes = np.stack([images["width"], images["height"]] * 2, axis=1)
+    found = read_table(run.record / "predictions.parquet", "box")["box"] * sizes
+    sides = np.minimum(true[:, 2:], found[:, 2:]) - np.maximum(true[:, :2], found[:, :2])
+    shared = sides.clip(0).prod(axis=1)
+    areas = sum((boxes[:, 2:] - boxes[:, :2]).prod(axis=1) for boxes in (true, found))
+    return float((shared / (areas - shared)).mean())

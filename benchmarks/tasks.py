@@ -1,0 +1,37 @@
+"""The tasks of the accuracy benchmark, as paths within PCAM_DATA."""
+
+from itertools import permutations
+
+_PACS = [
+    ("pacs/photo", "pacs/sketch"),
+    ("pacs/photo", "pacs/cartoon"),
+    ("pacs/sketch", "pacs/art_painting"),
+    ("pacs/photo", "pacs/cartoon_skewed.txt"),
+    ("pacs/art_painting", "pacs/photo_small"),
+]
+
+TASKS = {
+    "quick": [
+        ("office31/dslr_quick.csv", "office31/amazon_quick.csv"),
+        ("office31/amazon_quick.csv", "office31/webcam_quick.csv"),
+        ("waste/studio_quick.csv", "waste/web_quick_known.csv"),
+        ("scenes/aid_quick.csv", "scenes/nwpu_quick_known.csv"),
+        ("pacs/photo_quick.csv", "pacs/sketch_quick.csv"),
+        ("pacs/art_painting_quick.csv", "pacs/photo_small_quick.csv"),
+        ("cells/tecom_quick.csv", "cells/cellavision_quick.csv"),
+    ],
+    "aside": [
+        ("waste/web_quick_known.csv", "waste/studio_quick.csv"),
+        ("pacs/sketch_quick.csv", "pacs/art_painting_quick.csv"),
+    ],
+    "office31": list(permutations([f"office31/{d}" for d in ("amazon", "dslr", "webcam")], 2)),
+    "pacs": _PACS,
+    "skewed": _PACS[3:4],
+    "small": _PACS[4:],
+}
+
+WHOLE_DOMAINS = {
+    "office31/amazon_quick.csv": "office31/amazon",
+    "scenes/nwpu_quick_known.csv": "scenes/nwpu",
+}
+"""For these targets, other images of the whole domain are held out."""

@@ -1,0 +1,34 @@
+"""Fits a student's head to the teachers' labels, before any gradient step on its network.
+
+From the source model's head, a short training would spend most of its steps on getting there.
+"""
+
+import torch
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from pcam import ranks
+from pcam.methods.base import Inference
+from pcam.teachers.fusion import fit_change
+from pcam.vit.architecture import heads
+
+
+def start_head(
+    vit: VisionTransformer,
+    source: Inference,
+    source_labels: Tensor,
+    target: Inference,
+    pseudo_labels: Tensor,
+) -> None:
+    features = torch.cat([source.features, target.features]).float()
+    logits = torch.cat([source.logits, target.logits])
+    labels = torch.cat([source_labels, pseudo_labels])
+    length = features.norm(dim=1).mean()  # the penalty suits unit features
+    change = ranks.from_first(
+        fit_change(features / length, logits, labels, torch.ones(len(labels)))
+    )
+    for head in heads(vit):  # a distilled ViT averages two heads, and their features too
+        assert isinstance(head, nn.Linear)
+        with torch.no_grad():
+            head.weight += (change.weight / length).to(head.weight.device)
+            head.bias += change.bias.to(head.bias.device)
