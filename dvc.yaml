@@ -252,8 +252,6 @@ stages:
       - out/features/${item.task.source}/${item.task.target}
       - out/models/${item.task.source}/${item.task.target}
       - out/runs/${item.task.source}/${item.task.target}
-      - out/teacher_features/${item.task.source}
-      - out/teacher_features/${item.task.target}
     params:
       - methods
       - seeds

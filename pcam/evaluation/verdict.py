@@ -12,6 +12,7 @@ from pcam.evaluation.warnings import share_warnings
 _NOTABLE_LOSS_OF_AGREEMENT = 0.05
 _LEAST_IMAGES_A_CLASS = 5
 _CONVINCING_AGREEMENT = 0.5
+_NOTABLE_GAIN_IN_REVERSE = 0.05
 _CLOSE_SCORES = 0.02
 _NOTABLY_FASTER = 1.5
 
@@ -49,6 +50,14 @@ def decide(
         f"has {baseline.cluster_agreement:.2f}. No target label was used."
     )
     close_call = _close_call(best, scores, costs) if costs else None
+    rival = max(scores, key=lambda name: scores[name].reverse_validation)
+    if _follows_classes_better(scores[rival], scores[best]):
+        best, close_call = rival, None
+        reason = (
+            "No model agrees well with the target's own clusters, and the classes that this one "
+            f"sees match the labelled source best: {scores[best].reverse_validation:.0%}, where "
+            f"the source model's match {baseline.reverse_validation:.0%}. No target label was used."
+        )
     if before.sum() < _LEAST_IMAGES_A_CLASS * len(classes):
         close_call = None
         best, reason = next(iter(candidates)), "The source model is the safe choice."
@@ -73,6 +82,12 @@ def decide(
     return Verdict(best, reason, figures, warnings, close_call)
 
 
+def _follows_classes_better(scores: Scores, other: Scores) -> bool:
+    """Clusters that the other model hardly follows may be backgrounds, and then prove nothing."""
+    gain = scores.reverse_validation - other.reverse_validation
+    return other.cluster_agreement < _CONVINCING_AGREEMENT and gain > _NOTABLE_GAIN_IN_REVERSE
+
+
 def _close_call(best: str, scores: Mapping[str, Scores], costs: Mapping[str, Cost]) -> str | None:
     close = [name for name in scores if scores[best].score - scores[name].score <= _CLOSE_SCORES]
     if len(close) == 1:
@@ -95,6 +110,8 @@ def _harm(scores: Scores, baseline: Scores) -> Iterator[str]:
             f"{scores.reverse_validation:.0%} of the labelled source, and the source model's "
             f"match {baseline.reverse_validation:.0%}. Do not use it."
         )
+    elif _follows_classes_better(scores, baseline):
+        return
     elif scores.cluster_agreement < baseline.cluster_agreement - _NOTABLE_LOSS_OF_AGREEMENT:
         yield (
             "Adaptation has probably hurt: this model's predictions agree less with the target's "

@@ -29,8 +29,11 @@ def write_results(path: Path, results: Sequence[Result]) -> None:
 
 
 def write_details(path: Path, results: Sequence[Result]) -> None:
-    """Every final figure: intervals, the held-out split and the label-free scores."""
-    names = sorted({name for result in results for name in result.metrics})
+    """Every final figure: intervals, the held-out split and the label-free scores.
+
+    Times are left out, so that the same models always give the same file.
+    """
+    names = sorted({name for result in results for name in result.metrics} - {"cost/milliseconds"})
     rows = [(*r.run, *(r.metrics.get(name, "") for name in names)) for r in results]
     write_csv(path, (*COLUMNS[:4], *names), rows)
 

@@ -96,6 +96,16 @@ def test_a_recommendation_that_no_cluster_supports_is_called_uncertain():
     assert "is uncertain" in found.warnings[found.recommended][-1]
 
 
+def test_where_the_clusters_are_backgrounds_the_better_match_with_the_source_wins():
+    background = np.random.default_rng(0).integers(0, 4, 100)
+    misled = np.where(np.arange(100) % 2, background, np.minimum(TRUTH, 2))
+    target = features(1) + 9 * np.eye(12)[8 + background]
+    found = verdict(target, source_only=misled, true=TRUTH)
+    assert found.scores["source_only"]["score"] > found.scores["true"]["score"] + 0.05
+    assert found.recommended == "true"
+    assert [text[:33] for text in found.warnings["true"]] == ["This recommendation is uncertain:"]
+
+
 def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
     target, truth = features(1)[:50], TRUTH[:50]
     split = truth + 2 * (target[:, 11] > 0)

@@ -1,6 +1,7 @@
 """`teacher`, `zero_shot` and a student, from two sources, in Python and through the pipeline."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -117,13 +118,13 @@ def test_a_student_is_paired_by_the_teachers_and_is_the_same_from_adapt(user, mo
 
 
 def test_each_models_cost_is_reported(user):
-    details = read_rows(user.workspace / "reports/details.csv")
+    logged = {run.data.tags["method"]: run.data.metrics for run in mlflow_runs(user.workspace)[1]}
     summary = (user.workspace / "reports/summary.txt").read_text()
-    for row in details:
-        file = user.workspace / user.rows[row["method"]]["model"] / "model.safetensors"
-        assert float(row["cost/megabytes"]) == file.stat().st_size / 1e6
-        assert f" {float(row['cost/milliseconds']):.1f}" in summary
-    assert len(details) == 5
+    for method, row in user.rows.items():
+        size = (user.workspace / row["model"] / "model.safetensors").stat().st_size / 1e6
+        assert logged[method]["cost/megabytes"] == size
+        shown = rf" {method} .* {size:.1f} +{logged[method]['cost/milliseconds']:.1f}\b"
+        assert re.search(shown, summary)
     assert "The scores cannot tell" in summary
 
 

@@ -4,7 +4,9 @@ backbone.name: facebook/dinov2-base
 backbone.image_size: 224
 pretrain.steps: 200
 pretrain.batch_size: 64
-adapt.by_size: {epochs: 10, min_steps: 300, max_steps: 10000}
+adapt.by_size.epochs: 10
+adapt.by_size.min_steps: 300
+adapt.by_size.max_steps: 10000
 adapt.batch_size: 32
 adapt.rounds: 3
 runtime.scan_batch_size: 64
