@@ -1,6 +1,11 @@
+import gc
+
 import pytest
 
 import pipeline  # noqa: F401  (turns usage reports off before any test imports a service)
+
+# As in the stages: frequent collections among torch's million objects cost seconds.
+gc.set_threshold(200_000, 20, 100)
 
 
 @pytest.fixture(autouse=True)

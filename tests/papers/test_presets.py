@@ -21,7 +21,6 @@ from pipeline.config.watching import check_data_paths
 from pipeline.reporting.published import MEAN, PUBLISHED
 from pipeline.store.params import read_params
 from tests.browser import problems_in
-from tests.tiny import TRAINED
 from tests.toy import write_domain
 from tests.workspaces import call, change, dvc, preloaded_python, read_rows
 
@@ -143,7 +142,7 @@ def test_a_preset_has_all_tasks_and_is_comparable_to_the_papers(name, tasks):
         ("method.pcam.zooms=2", {"pcam"}),
         ("pretrain.epochs=1", {"source_only", "cdtrans", "pcam"}),
         ("method.tvt.backbone.weights=random", {"tvt"}),
-        ("domains.dslr=elsewhere", set(TRAINED) - {"linear_probe"}),
+        ("domains.dslr=elsewhere", {"source_only", "cdtrans", "pcam", "tvt", "fftat"}),
     ],
 )
 def test_a_change_marks_the_methods_that_it_touches(assignment, changed):

@@ -81,7 +81,10 @@ def test_results_hold_each_method_and_one_recommendation(user):
     header = (user.workspace / "reports/results.csv").read_text().splitlines()[0]
     assert header == "source,target,method,seed,accuracy,mean_class_accuracy,recommended,model"
     assert list(user.rows) == list(TRAINED)
-    assert Counter(row["recommended"] for row in user.rows.values()) == {"true": 1, "false": 6}
+    assert Counter(row["recommended"] for row in user.rows.values()) == {
+        "true": 1,
+        "false": len(TRAINED) - 1,
+    }
     assert not list(user.home.rglob("pwned"))
 
 
@@ -143,7 +146,7 @@ def test_dvc_shows_metrics_and_plots(user):
 
 
 def test_mlflow_has_each_run_once_with_its_curves(user):
-    assert "6 runs of this workspace, 0 of them" in call(
+    assert f"{len(TRAINED)} runs of this workspace, 0 of them" in call(
         user.command, "publish", cwd=user.workspace
     )
     client, runs = mlflow_runs(user.workspace)
@@ -179,7 +182,7 @@ def test_artifacts_follow_a_copied_workspace(user, tmp_path):
     copy = shutil.copytree(user.workspace, tmp_path / "copy", symlinks=True)
     call(user.command, "publish", cwd=copy)
     models = [Path(run.info.artifact_uri, "model/MLmodel") for run in mlflow_runs(copy)[1]]
-    assert [path.is_relative_to(copy) and path.exists() for path in models] == [True] * 6
+    assert [path.is_relative_to(copy) and path.exists() for path in models] == [True] * len(TRAINED)
 
 
 def test_a_copied_model_predicts_into_a_csv(user, tmp_path):
