@@ -24,9 +24,15 @@ class _Graph(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    @property
+    def output_names(self) -> list[str]:
+        return ["logits", "probabilities", "boxes", *["unknown"] * bool(self.model.card.unknown)]
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         inference = self.model.infer(images)
-        return inference.logits, inference.probabilities, inference.boxes
+        probabilities = inference.probabilities
+        outputs = (inference.logits, probabilities, inference.boxes, probabilities[:, -1])
+        return outputs[: len(self.output_names)]
 
 
 def export_onnx(model: Classifier, path: Path) -> float:
@@ -43,7 +49,7 @@ def export_onnx(model: Classifier, path: Path) -> float:
             graph,
             (_test_images(2, model.input_size),),
             input_names=["images"],
-            output_names=["logits", "probabilities", "boxes"],
+            output_names=graph.output_names,
             dynamic_shapes={"images": {0: torch.export.Dim("batch")}},
             verbose=False,
         )
@@ -73,7 +79,7 @@ def _metadata(model: Classifier) -> dict[str, str]:
     return {
         "format_version": str(FORMAT_VERSION),
         "method": model.card.method,
-        "classes": json.dumps(model.classes, ensure_ascii=False),
+        "classes": json.dumps(model.answers, ensure_ascii=False),
         "preprocessing": json.dumps(preprocessing),
     }
 

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from pcam.data.given import GivenImage, GivenView, PathLike, each_image, view_of
 from pcam.data.images import ImageError
@@ -23,13 +24,24 @@ from pcam.methods import BASELINE, find_method, is_loadable
 from pcam.methods.base import Inference, Predictor, Weights
 from pcam.methods.source_only import SourceOnly
 from pcam.settings import Settings, parse
+from pcam.unknown import UNKNOWN
 from pcam.vit.architecture import Architecture
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 lacks `temperature` and `unknown`, and reads as their defaults."""
+GIVEN_IMAGES = "given_images"
+"""In a card's provenance: the hashes of the target images whose labels it trained on."""
 OWN_INFERENCE = "own_inference"
 """In a card's provenance: its method, from outside the package, does not predict as a plain ViT."""
 
 log = logging.getLogger(__name__)
+
+
+class UnknownHead(Settings):
+    """From a model's unit features to the log-odds that an image is of no class."""
+
+    weight: list[float] = Field(min_length=1)
+    bias: float
 
 
 class ModelCard(Settings):
@@ -43,6 +55,9 @@ class ModelCard(Settings):
     classes: list[str] = Field(min_length=1)
     preprocessing: Preprocessing
     provenance: dict[str, Any] = Field(default_factory=dict)
+    temperature: PositiveFloat = 1.0
+    """The method's logits are divided by it."""
+    unknown: UnknownHead | None = None
 
 
 class _PredictionFields(NamedTuple):
@@ -58,7 +73,12 @@ class Prediction(_PredictionFields):
     """Unpacks as `path, label, confidence, box`."""
 
     probabilities: dict[str, float]
-    """Of every class, by name and in the order of the model's `classes`."""
+    """By name, and in the order of the model's `answers`."""
+
+    @property
+    def unknown(self) -> float | None:
+        """The probability of no class. None if the model cannot give that answer."""
+        return self.probabilities.get(UNKNOWN)
 
     def _replace(self, /, **changes: Any) -> Self:
         changed = super()._replace(**changes)
@@ -80,6 +100,11 @@ class Classifier(nn.Module):
         self.register_buffer("std", torch.tensor(card.preprocessing.std), persistent=False)
 
     @property
+    def answers(self) -> list[str]:
+        """What each logit stands for: the classes, then `(unknown)` if the model can say that."""
+        return [*self.classes, UNKNOWN] if self.card.unknown else self.classes
+
+    @property
     def input_size(self) -> int:
         return self.card.preprocessing.size * self.method.input_scale
 
@@ -87,9 +112,18 @@ class Classifier(nn.Module):
         return self.infer(images).logits
 
     def infer(self, images: Tensor) -> Inference:
-        return self.method.infer(normalise(images, self.mean, self.std))
+        return self.conclude(self.method.infer(normalise(images, self.mean, self.std)))
 
     outlook = infer  # its released name
+
+    def conclude(self, inference: Inference) -> Inference:
+        """From the method's own logits to the model's, which has one for each of `answers`."""
+        logits, head = inference.logits / self.card.temperature, self.card.unknown
+        if head is not None:
+            unit = F.normalize(inference.features, dim=1)
+            odds = (unit @ unit.new_tensor(head.weight) + head.bias)[:, None]
+            logits = torch.cat([logits.log_softmax(dim=1), odds], dim=1)
+        return inference._replace(logits=logits)
 
     def predict(
         self, paths: Iterable[GivenImage] | GivenImage, batch_size: int = 32
@@ -109,7 +143,7 @@ class Classifier(nn.Module):
         """`predict`, a batch in memory at a time. With `on_error`, bad images are skipped."""
         if batch_size < 1:
             raise UserError(f"The batch size cannot be {batch_size}. Give 1 or more.")
-        views = self._views(paths, on_error)
+        views, answers = self._views(paths, on_error), self.answers
         while batch := list(islice(views, batch_size)):
             names, sizes, pixels = zip(*batch, strict=True)
             inference = self._evaluate(torch.stack(pixels))
@@ -118,8 +152,8 @@ class Classifier(nn.Module):
             rows = zip(names, inference.probabilities.tolist(), boxes.tolist(), strict=True)
             for name, probabilities, box in rows:
                 best = probabilities.index(max(probabilities))
-                prediction = Prediction(name, self.classes[best], probabilities[best], tuple(box))
-                prediction.probabilities = dict(zip(self.classes, probabilities, strict=True))
+                prediction = Prediction(name, answers[best], probabilities[best], tuple(box))
+                prediction.probabilities = dict(zip(answers, probabilities, strict=True))
                 yield prediction
 
     def save(self, folder: PathLike) -> None:

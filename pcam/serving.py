@@ -11,12 +11,15 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 
+_COLUMNS = ["path", "label", "confidence"]
+
+
 class _Served:
     def __init__(self, model: Classifier) -> None:
         self.model = model
 
     def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> "DataFrame":
-        """From image paths, in a list or a table's `path` column, to `path,label,confidence`."""
+        """From image paths, in a list or a table's `path` column, to `pcam predict`'s columns."""
         from pandas import DataFrame
 
         if isinstance(model_input, dict | DataFrame) and "path" in model_input:
@@ -24,8 +27,11 @@ class _Served:
         paths = np.atleast_1d(np.squeeze(np.asarray(model_input)))
         if paths.ndim != 1 or (paths.size and paths.dtype.kind not in "OU"):
             raise UserError("Give image paths: a list, or a table with a `path` column.")
-        rows = [prediction[:3] for prediction in self.model.predict(paths.tolist())]
-        return DataFrame(rows, columns=["path", "label", "confidence"])
+        predictions = self.model.predict(paths.tolist())
+        table = DataFrame([each[:3] for each in predictions], columns=_COLUMNS)
+        if self.model.card.unknown:
+            table["unknown"] = [each.unknown for each in predictions]
+        return table
 
 
 def _load_pyfunc(path: str) -> _Served:

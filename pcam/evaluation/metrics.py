@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_Z_95 = 1.959964
+Z_95 = 1.959964
 
 
 class Accuracy(NamedTuple):
@@ -30,9 +30,9 @@ def accuracy(confusion: np.ndarray) -> Accuracy:
     return Accuracy(images, 100 * correct / images, 100 * low, 100 * high, 100 * class_mean)
 
 
-def wilson_interval(correct: int, images: int) -> tuple[float, float]:
+def wilson_interval(correct: float, images: float) -> tuple[float, float]:
     """The 95% interval of a share, which holds for few images too."""
-    z2 = _Z_95**2
+    z2 = Z_95**2
     centre = (correct + z2 / 2) / (images + z2)
-    half = _Z_95 * math.sqrt(correct * (images - correct) / images + z2 / 4) / (images + z2)
+    half = Z_95 * math.sqrt(correct * (images - correct) / images + z2 / 4) / (images + z2)
     return max(0.0, centre - half), min(1.0, centre + half)

@@ -42,6 +42,7 @@ def _copy_source_model(this: layout.Run, source_model: Path, target: TargetFeatu
     Predictions.write(
         this.record,
         probabilities=target.probabilities,
+        unknown=[float("nan")] * len(target.features),
         features=target.features,
         reference=target.reference,
         box=np.tile(box, (len(target.features), 1)),

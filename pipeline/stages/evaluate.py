@@ -1,46 +1,69 @@
 """Scores a run against whatever target labels there are. No other stage that scores or trains
 can read them."""
 
+from pathlib import Path
+
 import numpy as np
 
-from pcam.evaluation.metrics import accuracy, confusion_matrix
+from pcam.evaluation.estimate import Estimate, estimate_from_sample
+from pcam.evaluation.scoring import UNLABELLED, score, true_numbers
 
 from ..store import layout
-from ..store.domains import label_names
-from ..store.evaluations import EVALUATION_FILE, Evaluation, RoundScores, Scores
+from ..store.domains import Images, label_names
+from ..store.evaluations import EVALUATION_FILE, Evaluation, RoundScores
 from ..store.method_code import read_method_plan
 from ..store.runs import ModelFacts, Predictions
 from ..store.stage import Stage
-from ..store.target_labels import class_numbers
 
 
 def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
     this = layout.Run(source, target, method, seed)
-    classes = ModelFacts.of(stage.input(this.model)).classes
-    predictions, mapping = Predictions(stage.input(this.record)), stage.param("data.class_mapping")
-    labels = class_numbers(label_names(stage, layout.index(target)), classes, mapping)
-    predicted = predictions.probabilities.argmax(axis=1)
-    evaluation = Evaluation(classes=classes, target=_score(labels, predicted, len(classes)))
-    if evaluation.target:
-        rounds = predictions.round_labels.T if predictions.has("round_labels") else [predicted]
-        each = [scores for found in rounds if (scores := _score(labels, found, len(classes)))]
-        by_round = {name: [getattr(one, name) for one in each] for name in RoundScores.model_fields}
-        evaluation = evaluation.model_copy(update={"rounds": RoundScores(**by_round)})
+    facts, predictions = (
+        ModelFacts.of(stage.input(this.model)),
+        Predictions(stage.input(this.record)),
+    )
+    truth, given = _truth(stage, layout.index(target), facts)
+    count, probabilities = len(facts.classes), predictions.answer_probabilities()
+    found: dict[str, object] = {
+        "target": score(truth, probabilities, count),
+        "given": int(given.sum()),
+    }
+    if found["target"]:
+        found["rounds"] = _rounds(truth, predictions, count)
+        found["from_sample"] = _from_sample(truth[~given], probabilities[~given], count)
     if target in stage.param("held_out"):
-        names = label_names(stage, layout.index(target, "held_out"))
-        scores = _score(class_numbers(names, classes, mapping), _predict(stage, this), len(classes))
-        evaluation = evaluation.model_copy(update={"held_out": scores})
-    evaluation.write(this.evaluation / EVALUATION_FILE)
+        truth, _ = _truth(stage, layout.index(target, "held_out"), facts)
+        found["held_out"] = score(truth, _predict(stage, this), count)
+    Evaluation.model_validate(found | {"classes": facts.classes}).write(
+        this.evaluation / EVALUATION_FILE
+    )
 
 
-def _score(labels: np.ndarray, predicted: np.ndarray, classes: int) -> Scores | None:
-    """Images without a label, or of a class that the source lacks, are not scored."""
-    known = labels >= 0
-    if not known.any():
+def _truth(stage: Stage, index: Path, facts: ModelFacts) -> tuple[np.ndarray, np.ndarray]:
+    """The labels to score against, and which images were given for training and so have none."""
+    names, mapping = label_names(stage, index), stage.param("data.class_mapping")
+    trained_on = set(facts.provenance.given_images)
+    given = np.array([each in trained_on for each in Images(index).sha256])
+    return np.where(given, UNLABELLED, true_numbers(names, facts.classes, mapping)), given
+
+
+def _rounds(truth: np.ndarray, predictions: Predictions, classes: int) -> RoundScores:
+    last = predictions.probabilities.argmax(axis=1)
+    rounds = predictions.round_labels.T if predictions.has("round_labels") else [last]
+    certain = np.eye(classes, dtype=np.float32)
+    each = [score(truth, certain[labels], classes) for labels in rounds]
+    return RoundScores(**{n: [getattr(one, n) for one in each] for n in RoundScores.model_fields})
+
+
+def _from_sample(truth: np.ndarray, probabilities: np.ndarray, classes: int) -> Estimate | None:
+    rest, known = truth == UNLABELLED, (truth != UNLABELLED) & (truth < classes)
+    if not rest.any():
         return None
-    confusion = confusion_matrix(labels[known], predicted[known], classes)
-    cells = [(int(i), int(j), int(confusion[i, j])) for i, j in np.argwhere(confusion)]
-    return Scores(**accuracy(confusion)._asdict(), unscored=int((~known).sum()), confusion=cells)
+    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == truth
+    if (truth == classes).any():
+        # The rest has foreign images too, so its confidence says nothing of the classes alone.
+        confidence = np.zeros_like(confidence)
+    return estimate_from_sample(right[known], confidence[known], confidence[rest])
 
 
 def _predict(stage: Stage, this: layout.Run) -> np.ndarray:
@@ -54,4 +77,4 @@ def _predict(stage: Stage, this: layout.Run) -> np.ndarray:
     model, images = load(this.model), read_images(stage, this.target, "held_out")
     loader = runtime_of(stage).loader(model.card.preprocessing)
     inference = model.method.to(loader.device).predict_domain(images, loader)
-    return inference.logits.argmax(dim=1).numpy()
+    return model.conclude(inference).probabilities.numpy()

@@ -1,19 +1,11 @@
 """A run's scores against target labels, as percentages."""
 
+from pcam.evaluation.estimate import Estimate
+from pcam.evaluation.scoring import Scores
+
 from .record import Record
 
 EVALUATION_FILE = "evaluation.json"
-
-
-class Scores(Record):
-    images: int
-    accuracy: float
-    accuracy_low: float
-    accuracy_high: float
-    mean_class_accuracy: float
-    unscored: int
-    confusion: list[tuple[int, int, int]]
-    """A true class, a predicted class and their count, wherever that is above 0."""
 
 
 class RoundScores(Record):
@@ -28,6 +20,10 @@ class Evaluation(Record):
     target: Scores | None
     rounds: RoundScores | None = None
     held_out: Scores | None = None
+    given: int = 0
+    """Images of the target that are left out of the scores, as their labels were trained on."""
+    from_sample: Estimate | None = None
+    """Where only some of the target's images have labels, which are taken for a random sample."""
 
     @property
     def has_held_out_images(self) -> bool:

@@ -1,7 +1,7 @@
 """The base of the JSON files that pass between stages."""
 
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -12,12 +12,13 @@ from pcam.formats import read_json, write_json
 class Record(BaseModel):
     """A record may name only the fields of a file that its readers need."""
 
+    VERSION: ClassVar[int] = 1
     model_config = ConfigDict(frozen=True)
 
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            return cls.model_validate(read_json(path))
+            return cls.model_validate(read_json(path, cls.VERSION))
         except ValidationError as error:
             field = ".".join(map(str, error.errors()[0]["loc"]))
             raise UserError(
@@ -25,4 +26,4 @@ class Record(BaseModel):
             ) from None
 
     def write(self, path: Path) -> None:
-        write_json(path, self.model_dump(exclude_unset=True))
+        write_json(path, self.model_dump(exclude_unset=True), self.VERSION)

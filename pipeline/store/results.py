@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pcam.evaluation.estimate import Estimate
 from pcam.hashing import digest
 
 from . import layout
@@ -41,6 +42,11 @@ class Result:
         return self.verdict.costs.get(self.run.method)
 
     @property
+    def estimate(self) -> Estimate | None:
+        """From a labelled sample if the target has one, and otherwise without labels."""
+        return self.evaluation.from_sample or self.verdict.estimates.get(self.run.method)
+
+    @property
     def metrics(self) -> dict[str, float]:
         """The final figures. Accuracies are absent without labels."""
         metrics = {f"label_free/{name}": value for name, value in self.label_free}
@@ -49,6 +55,14 @@ class Result:
         for scores, prefix in ((evaluation.target, ""), (evaluation.held_out, "held_out/")):
             if scores:
                 metrics |= {prefix + name: getattr(scores, name) for name in _FIGURES}
+                if scores.calibration_error is not None:
+                    metrics[prefix + "calibration_error"] = scores.calibration_error
+                if scores.foreign:
+                    metrics[prefix + "accuracy_of_all"] = scores.foreign.accuracy_of_all
+                    metrics[prefix + "h_score"] = scores.foreign.h_score
+        if estimate := self.estimate:
+            metrics["estimated_accuracy"] = estimate.accuracy
+            metrics |= {"estimate_low": estimate.low, "estimate_high": estimate.high}
         return metrics
 
     def points(self) -> Points:

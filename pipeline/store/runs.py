@@ -1,7 +1,13 @@
 """What a training leaves beside its model."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from pcam.evaluation.estimate import Beliefs
 
 from .layout import Run
 from .record import Record
@@ -49,15 +55,47 @@ class Predictions(Table):
 
     FILE = "predictions.parquet"
     probabilities = Column()
+    """Of each class, given that the image is of one."""
+    unknown = Column()
+    """The probability of no class, or NaN if the model cannot say. Released workspaces lack it."""
     features = Column()
     reference = Column()
     box = Column()
     round_labels = Column()
     """The label after each round. Released workspaces lack it for the source model."""
 
+    def answer_probabilities(self) -> np.ndarray:
+        """As the saved model gives them: with a last column for unknown, if it can say that."""
+        if not self.has("unknown") or np.isnan(self.unknown).any():
+            return self.probabilities
+        return np.column_stack([self.probabilities * (1 - self.unknown[:, None]), self.unknown])
+
+
+class TeacherBeliefs(Table):
+    """The fields of `Beliefs`. Only a run that had teachers has this table."""
+
+    FILE = "beliefs.parquet"
+    probabilities = Column()
+    labels = Column()
+    dissent = Column()
+    doubt = Column()
+    foreign = Column()
+    directions = Column()
+    """Unit rows, whose cosines say how alike the teachers find two images."""
+
+    def beliefs(self) -> Beliefs:
+        return Beliefs(*(getattr(self, name) for name in Beliefs._fields))
+
+    @classmethod
+    def of_task(cls, runs: Iterable[Run]) -> Self | None:
+        """Those of the first of these runs that has any."""
+        return next((table for run in runs if (table := cls(run.record)).file.exists()), None)
+
 
 class ModelFacts(Record):
     """The part of a model's card that can be read without torch."""
+
+    VERSION = 2
 
     class Crop(Record):
         centre_crop: float
@@ -66,6 +104,7 @@ class ModelFacts(Record):
         weights_sha256: str
         data: dict[str, str]
         versions: dict[str, str]
+        given_images: list[str] = Field(default_factory=list)
 
     classes: list[str]
     preprocessing: Crop

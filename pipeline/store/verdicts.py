@@ -2,6 +2,8 @@
 
 from pydantic import Field
 
+from pcam.evaluation.estimate import Estimate
+
 from .record import Record
 
 
@@ -24,6 +26,14 @@ class Verdict(Record):
     close_call: str | None = None
     costs: dict[str, ModelCost] = Field(default_factory=dict)
     """Released workspaces have none."""
+    estimates: dict[str, Estimate] = Field(default_factory=dict)
+    """Of each method's accuracy, without labels. Empty where they are withheld."""
+    withheld: str | None = None
+    """Why there are no estimates, and what to do about it."""
+    notes: list[str] = Field(default_factory=list)
+    """Warnings about the target itself, whichever model is used."""
+    suspects: int = 0
+    """The number of images that seem to be of no class, where it is too many to be chance."""
 
 
 class Verdicts(Record):

@@ -43,6 +43,7 @@ def adapt(stage: Stage, run: layout.Run, plan: MethodPlan) -> None:
                 Predictions.write(
                     run.record,
                     probabilities=inference.probabilities,
+                    unknown=[float("nan")] * len(inference.features),
                     features=inference.features,
                     reference=within_boxes,
                     box=inference.boxes,

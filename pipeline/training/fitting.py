@@ -40,6 +40,7 @@ def fit(stage: Stage, run: layout.Run, plan: MethodPlan) -> None:
     Predictions.write(
         run.record,
         probabilities=target.probabilities,
+        unknown=[float("nan")] * len(target.features),
         features=target.features,
         reference=TargetFeatures(layout.features(run.source, run.target, run.seed)).reference,
         box=target.boxes,

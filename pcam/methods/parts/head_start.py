@@ -30,5 +30,5 @@ def start_head(
     for head in heads(vit):  # a distilled ViT averages two heads, and their features too
         assert isinstance(head, nn.Linear)
         with torch.no_grad():
-            head.weight += (change.weight / length).to(head.weight.device)
-            head.bias += change.bias.to(head.bias.device)
+            head.weight.add_((change.weight / length).to(head.weight.device))
+            head.bias.add_(change.bias.to(head.bias.device))
