@@ -250,6 +250,7 @@ stages:
     deps:
       - out/code/recommend.json
       - out/features/${item.task.source}/${item.task.target}
+      - out/index/domains/${item.task.target}/images.parquet
       - out/models/${item.task.source}/${item.task.target}
       - out/runs/${item.task.source}/${item.task.target}
     params:

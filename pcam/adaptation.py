@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from pcam.catalog.domain import Domain, check_source, index_domain, number_labels
+from pcam.catalog.given_labels import with_given_labels
 from pcam.config.experiment import Experiment
 from pcam.config.overrides import override
 from pcam.config.presets import machine_preset, preset_text
@@ -18,24 +19,30 @@ from pcam.config.yaml_text import parse_yaml
 from pcam.data.batches import RoundData, Task
 from pcam.data.given import PathLike
 from pcam.data.image_set import ImageSet
+from pcam.data.loading import Loader
 from pcam.devices import pick_device
 from pcam.errors import UserError
+from pcam.evaluation.estimate import Beliefs
 from pcam.evaluation.label_free import Candidate, Judge
 from pcam.evaluation.verdict import decide
+from pcam.evaluation.warnings import foreign_warning
 from pcam.methods import BASELINE, NAMES, find_method
-from pcam.methods.base import Method
+from pcam.methods.base import Inference, Method
 from pcam.model import Classifier
 from pcam.pairing.pairs import make_pairs, taught_pairs
-from pcam.recipe.adapted_model import Groundwork, method_training
+from pcam.recipe.adapted_model import Groundwork, finish_training, method_training
 from pcam.recipe.backbones import PreparedBackbone, prepare_backbone
+from pcam.recipe.finishing import finish
 from pcam.recipe.frozen_model import FrozenRecipe, fit_frozen
-from pcam.recipe.source_model import make_task, source_training
+from pcam.recipe.source_model import make_task, source_training, with_hints
 from pcam.reference import ReferenceFeatures
 from pcam.runtime import RuntimeSettings
 from pcam.settings import parse
 from pcam.teachers.class_names import class_texts
 from pcam.teachers.features import encode_domain
+from pcam.teachers.fusion import Evidence
 from pcam.teachers.hub import describe_encoder
+from pcam.teachers.screening import screened
 from pcam.teachers.settings import EncoderCard, TeacherSettings
 from pcam.teachers.teaching import Encoded, Teaching
 from pcam.vit.architecture import check_depth
@@ -51,6 +58,8 @@ def adapt(
     preset: str | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int | None = None,
+    unknown: bool = False,
+    target_labels: PathLike | Sequence[PathLike] = (),
 ) -> Classifier:
     """Train a classifier for the `target` images, from the labelled `source` images.
 
@@ -59,25 +68,27 @@ def adapt(
     `cpu` or `gpu`, by the machine.
     `settings` changes it by dotted keys, as `pcam run --set` does, and `seed` stands for
     `{"seeds": [seed]}`. The model is on the CPU, and its weights are those of `pcam run`.
+    `unknown` and `target_labels` are that command's `--unknown` and `--target-labels`.
 
     >>> model = adapt("labelled", "unlabelled", settings={"adapt.steps": 200})
     """
     if not isinstance(settings, Mapping | None):
         raise UserError('`settings` must be a mapping, such as {"adapt.steps": 200}.')
     changes = dict(settings or {}) | ({} if seed is None else {"seeds": [seed]})
+    changes |= {"unknown": True} if unknown else {}
+    changes |= {"target_labels": [*map(str, _paths(target_labels))]} if target_labels else {}
     name = _name_of(method)
     if name != method and not (name in NAMES and find_method(name) is method):
         changes[f"method.{name}.base"] = method
     experiment = _experiment(preset or machine_preset(), changes)
     recipe = resolve_recipes(experiment, [name])[name]
     device = pick_device(experiment.runtime.device)
-    sources = [source] if isinstance(source, str | os.PathLike) else source
+    sources, data = _paths(source), experiment.data
     domains = [
-        index_domain(
-            [Path(each).expanduser() for each in paths], role, experiment.data.max_unreadable
-        )
-        for role, paths in (("source", sources), ("target", [target]))
+        index_domain(paths, role, data.max_unreadable)
+        for role, paths in (("source", sources), ("target", _paths([target])))
     ]
+    domains[0] = with_given_labels(domains[0], _paths(experiment.target_labels), data.class_mapping)
     for note in check_source(", ".join(map(str, sources)), domains[0].summary):
         log.warning("%s", note)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
@@ -86,6 +97,11 @@ def adapt(
         else:
             model = _train(experiment, recipe, *domains)
     return model.cpu().eval()
+
+
+def _paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
+    several = [given] if isinstance(given, str | os.PathLike) else given
+    return [Path(each).expanduser() for each in several]
 
 
 def _name_of(method: str | type[Method]) -> str:
@@ -118,10 +134,18 @@ def _fit(
 ) -> Classifier:
     labels = number_labels(source.labels)
     task = make_task(_image_set(source), labels, _image_set(target))
+    task = with_hints(task, source.given, experiment.unknown)
     cards = [describe_encoder(name) for name in recipe.teachers.encoders]
     recipe.kind.choose(cards)  # refuses before the long work
     teaching = _teaching(recipe.teachers, cards, task, labels.classes, experiment.runtime)
-    return fit_frozen(recipe, task, labels.classes, teaching, experiment.seeds[0]).model
+    fitted = fit_frozen(recipe, labels.classes, teaching, experiment.seeds[0])
+    _warn_of_suspects(fitted.model, fitted.beliefs)
+    return fitted.model
+
+
+def _warn_of_suspects(model: Classifier, beliefs: Beliefs | None) -> None:
+    if beliefs is not None and beliefs.suspects.any() and not model.card.unknown:
+        log.warning("%s", foreign_warning(beliefs.suspects, "`unknown=True`"))
 
 
 def _teaching(
@@ -147,6 +171,7 @@ def _train(
     check_depth((own or backbone).card.blocks, recipe.training.frozen_blocks)
     labels, images = number_labels(source.labels), _image_set(source)
     task = make_task(images, labels, _image_set(target))
+    task = with_hints(task, source.given, experiment.unknown)
     teaching = None
     if recipe.teachers:
         cards = [describe_encoder(name) for name in recipe.teachers.encoders]
@@ -155,17 +180,28 @@ def _train(
         task, labels.classes, backbone, experiment.pretrain, seed, runtime
     )
     pretraining.run("pretraining on the source")
+    references = (
+        _reference(experiment, backbone, images)[labels.rows],
+        _reference(experiment, backbone, _image_set(target)),
+    )
+    task = teaching.task if teaching else screened(task, [Evidence(*references, None)])
+    loader = runtime.loader(pretraining.model.card.preprocessing)
+    before = pretraining.model.method.predict_domain(_image_set(target), loader)
     if recipe.base == BASELINE:
+        finish(pretraining.model, task, before, None, loader)
         return pretraining.model
-    source_reference = _reference(experiment, backbone, images)[labels.rows]
-    judge, first_round = _first_look(
-        experiment, recipe, task, pretraining.model, backbone, source_reference, teaching
+    baseline = Candidate(before.probabilities.argmax(dim=1).numpy(), references[1].numpy())
+    judge = Judge(references[0].numpy(), task.source_labels.numpy(), baseline)
+    first_round = _first_pairs(
+        recipe, task, pretraining.model, before, references[1], teaching, loader
     )
     groundwork = Groundwork(
         pretraining.model, backbone, own, judge, experiment.reference, first_round, teaching
     )
     training = method_training(recipe, task, groundwork, seed, runtime)
-    inference = training.run(recipe.base).inference
+    trainer = training.run(recipe.base)
+    _warn_of_suspects(training.model, finish_training(training, trainer, teaching))
+    inference = trainer.inference
     assert inference is not None and training.task.reference is not None
     predicted = inference.logits.argmax(dim=1).numpy()
     ours = Candidate(predicted, training.task.reference(inference.boxes).numpy())
@@ -175,37 +211,33 @@ def _train(
     return training.model
 
 
-def _first_look(
-    experiment: Experiment,
+def _first_pairs(
     recipe: ResolvedRecipe,
     task: Task,
     source_model: Classifier,
-    backbone: PreparedBackbone,
-    source_reference: torch.Tensor,
+    target: Inference,
+    reference: torch.Tensor,
     teaching: Teaching | None,
-) -> tuple[Judge, RoundData]:
-    """The label-free judge, and the first pairs, from the source model's view of the domains."""
-    assert task.target is not None
-    loader = experiment.runtime.loader(source_model.card.preprocessing)
-    reference = _reference(experiment, backbone, task.target)
-    target = source_model.method.predict_domain(task.target, loader)
-    baseline = Candidate(target.probabilities.argmax(dim=1).numpy(), reference.numpy())
-    judge = Judge(source_reference.numpy(), task.source_labels.numpy(), baseline)
-    if recipe.pairing is None:
-        return judge, RoundData()
+    loader: Loader,
+) -> RoundData:
+    """`target` is the source model's inference."""
+    settings, labels = recipe.pairing, task.source_labels
+    if settings is None:
+        return RoundData()
     if teaching:
-        pairing = taught_pairs(teaching(), task.source_labels, recipe.pairing, loader.device)
-        return judge, RoundData(pairing.pairs, pairing.pseudo_labels)
-    pairing = make_pairs(
-        source_model.method.predict_domain(task.source, loader).features,
-        task.source_labels,
-        target.features,
-        target.probabilities,
-        recipe.pairing,
-        pretrained=reference,
-        device=loader.device,
-    )
-    return judge, RoundData(pairing.pairs, pairing.pseudo_labels)
+        pairing = taught_pairs(teaching(), labels, settings, loader.device, task.hints)
+    else:
+        pairing = make_pairs(
+            source_model.method.predict_domain(task.source, loader).features,
+            labels,
+            target.features,
+            target.probabilities,
+            settings,
+            pretrained=reference,
+            device=loader.device,
+            hints=task.hints,
+        )
+    return RoundData(pairing.pairs, pairing.pseudo_labels)
 
 
 def _reference(

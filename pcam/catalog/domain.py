@@ -20,6 +20,8 @@ class Domain(NamedTuple):
     images: list[ImageRecord]
     """By their hashes, so that no file's name or folder, which hold its label, reaches training."""
     summary: Summary
+    given: frozenset[str] = frozenset()
+    """The hashes of the target images that have joined a source with their labels."""
 
     @property
     def labels(self) -> list[str | None]:

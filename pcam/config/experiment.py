@@ -41,5 +41,9 @@ class Experiment(Settings):
     adapt: TrainingSettings
     method: dict[Name, dict[str, Any]]
     teachers: TeacherSettings | None = None
+    unknown: bool = False
+    """The target may hold images of no source class."""
+    target_labels: list[str] = Field(default_factory=list)
+    """Lists or folders of labelled target images that training may use."""
     reference: ReferenceSettings = ReferenceSettings()
     runtime: RuntimeSettings = RuntimeSettings()

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pcam.data.hints import Hints
 from pcam.data.image_set import ImageSet
 from pcam.data.views import WHOLE, Augmentation
 
@@ -32,7 +33,7 @@ class Lesson(NamedTuple):
 
 @dataclass(frozen=True)
 class Task:
-    """All that training may know. There is no place for target labels."""
+    """All that training may know. The only target labels in it are those of `hints`."""
 
     source: ImageSet
     source_labels: Tensor
@@ -43,6 +44,7 @@ class Task:
     """The target's features in that ViT, within boxes or whole: a `ReferenceFeatures`."""
     teacher: Callable[[Tensor | None, Tensor | None], Lesson] | None = None
     """Takes the source's and the target's boxes, or None for whole images: a `Teaching`."""
+    hints: Hints | None = None
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Batches(torch.utils.data.Dataset):
             sources, targets = round_data.pairs[chosen].T.tolist()
         else:
             sources = draw(len(task.source), positions, (self.seed, 1))
-            targets = draw(len(task.target), positions, (self.seed, 2)) if task.target else []
+            targets = self._targets(positions) if task.target else []
         source = self._views(task.source, sources, round_data.source_boxes, positions, stream=3)
         if task.target is None:
             return Batch(source, task.source_labels[sources])
@@ -101,6 +103,11 @@ class Batches(torch.utils.data.Dataset):
         return Batch(
             source, task.source_labels[sources], target, None if labels is None else labels[targets]
         )
+
+    def _targets(self, positions: range) -> list[int]:
+        assert self.task.target is not None
+        rows = self.task.hints.usable if self.task.hints else torch.arange(len(self.task.target))
+        return rows[draw(len(rows), positions, (self.seed, 2))].tolist()
 
     def _views(
         self,

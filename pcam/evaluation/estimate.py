@@ -13,6 +13,7 @@ _MOST_DISSENT = 0.4
 # Teachers share mistakes, so they overrate a model more often than they underrate it.
 _MARGIN_BELOW, _MARGIN_ABOVE, _MARGIN_FOR_DISSENT = 0.04, 0.02, 0.1
 _LEAST_IMAGES = 20
+_NOTABLE_FOREIGN_SHARE = 0.1
 _MOST_GAIN = 2.0
 
 
@@ -37,6 +38,11 @@ class Beliefs(NamedTuple):
     """1 less the probes' mean probability of that answer."""
     foreign: np.ndarray
     """Whether the image seems to be of no class."""
+
+    @property
+    def suspects(self) -> np.ndarray:
+        """`foreign`, unless it marks no more images than it does in many an ordinary target."""
+        return self.foreign & (self.foreign.mean() >= _NOTABLE_FOREIGN_SHARE)
 
     def select(self, rows: np.ndarray) -> "Beliefs":
         return Beliefs(*(each[rows] for each in self))

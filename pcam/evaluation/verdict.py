@@ -31,15 +31,24 @@ def decide(
     candidates: Mapping[str, Candidate],
     classes: Sequence[str],
     costs: Mapping[str, Cost] | None = None,
+    copies: int = 0,
 ) -> Verdict:
-    """The source model must be the first of `candidates`. Of equals, the first wins."""
+    """The source model must be the first of `candidates`. Of equals, the first wins.
+
+    `copies` is the number of the target's images that repeat another, and were left out here.
+    """
     baseline = judge.scores(judge.baseline)
     scores = {name: judge.scores(candidate) for name, candidate in candidates.items()}
     before = np.bincount(judge.baseline.labels, minlength=len(classes))
     warnings = {
         name: [
             *_harm(scores[name], baseline),
-            *share_warnings(np.bincount(each.labels, minlength=len(classes)), before, classes),
+            *share_warnings(
+                np.bincount(each.labels, minlength=len(classes)),
+                before,
+                classes,
+                scores[name].score > baseline.score,
+            ),
         ]
         for name, each in candidates.items()
     }
@@ -61,15 +70,14 @@ def decide(
     if before.sum() < _LEAST_IMAGES_A_CLASS * len(classes):
         close_call = None
         best, reason = next(iter(candidates)), "The source model is the safe choice."
-        warnings[best].append(
-            f"{before.sum()} target images are too few to tell whether adaptation helped, so the "
-            f"source model is recommended. Give {_LEAST_IMAGES_A_CLASS} or more for each class."
-        )
+        warnings[best].append(_too_few(int(before.sum()), copies))
     elif scores[best].cluster_agreement < _CONVINCING_AGREEMENT:
         warnings[best].append(
             "This recommendation is uncertain: no model agrees well with the target's own "
-            "clusters, which may be backgrounds. Label a few target images to check. If objects "
-            "are small, keep pcam among the methods."
+            "clusters, so the small backbone may not see what tells these classes apart. Go by "
+            "the accuracy on a labelled random sample of the target."
+            + " If objects are small, add pcam to the methods."
+            * ("pcam" not in candidates)
         )
     figures = {
         name: {
@@ -80,6 +88,17 @@ def decide(
         for name, each in scores.items()
     }
     return Verdict(best, reason, figures, warnings, close_call)
+
+
+def _too_few(images: int, copies: int) -> str:
+    cause = f"{images} target images are too few"
+    if copies:
+        kinds = "identical" if images == 1 else f"copies of only {images} different ones"
+        cause = f"The target's {images + copies} images are {kinds}, which is too little"
+    return (
+        f"{cause} to tell whether adaptation helped, so the source model is recommended. Give "
+        f"{_LEAST_IMAGES_A_CLASS} or more different images for each class."
+    )
 
 
 def _follows_classes_better(scores: Scores, other: Scores) -> bool:

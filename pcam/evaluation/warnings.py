@@ -1,4 +1,4 @@
-"""Signs, in a model's predictions alone, that adaptation has gone wrong."""
+"""Signs, in predictions alone, that adaptation has gone wrong or that the target is amiss."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,17 +9,26 @@ from pcam.evaluation.label_free import effective_classes
 _NAMES_SHOWN = 10
 
 
-def share_warnings(counts: np.ndarray, before: np.ndarray, classes: Sequence[str]) -> Iterator[str]:
-    """`counts` are a model's predictions of each class, and `before` the source model's."""
+def share_warnings(
+    counts: np.ndarray, before: np.ndarray, classes: Sequence[str], clusters_better: bool = False
+) -> Iterator[str]:
+    """`counts` are a model's predictions of each class, and `before` the source model's.
+
+    Where the target lacks classes, the source model strews its mistakes over them. A model that
+    gathers those up, and so follows the target's clusters better, has not collapsed.
+    """
     spread, possible = effective_classes(counts), min(len(classes), int(counts.sum()))
-    if spread < max(0.6 * effective_classes(before), 0.35 * possible) or (spread < 1.2 < possible):
+    if (spread < 0.6 * effective_classes(before) and not clusters_better) or (
+        spread < 1.2 < possible
+    ):
         largest = int(counts.argmax())
         yield (
             f"Predictions have collapsed onto few classes: about {spread:.0f} of {len(classes)}, "
             f"with {counts[largest] / counts.sum():.0%} of the images called '{classes[largest]}'. "
             "Distrust this model, unless the target is really so uneven."
         )
-    vanished = np.flatnonzero((counts == 0) | (counts < before / 10))
+    typical = np.square(before).sum() / before.sum()  # the size of the typical image's class
+    vanished = np.flatnonzero((counts < before / 10) & (before >= typical / 2))
     if len(vanished):
         names = ", ".join(
             f"'{classes[c]}' ({counts[c]} images, the source model {before[c]})"
@@ -31,3 +40,11 @@ def share_warnings(counts: np.ndarray, before: np.ndarray, classes: Sequence[str
             f"predictions: {names}{f' and {more} more' if more > 0 else ''}. That is right only "
             "if the target has no such images."
         )
+
+
+def foreign_warning(suspects: np.ndarray, option: str) -> str:
+    return (
+        f"{suspects.sum()} of the target's {len(suspects)} images ({suspects.mean():.0%}) seem to "
+        f"be of no source class, and each is given one all the same. Run again with {option}, so "
+        "that they are kept out of training and answered as (unknown)."
+    )

@@ -132,7 +132,7 @@ class CDTrans(Method):
         settings, labels = self.settings.pairing, task.source_labels
         if task.teacher:
             lesson = task.teacher(round_data.source_boxes, round_data.target_boxes)
-            pairing = taught_pairs(lesson, labels, settings, loader.device)
+            pairing = taught_pairs(lesson, labels, settings, loader.device, task.hints)
         else:
             reference = task.reference if settings.with_pretrained else None
             pairing = make_pairs(
@@ -143,6 +143,7 @@ class CDTrans(Method):
                 settings,
                 pretrained=reference(round_data.target_boxes) if reference else None,
                 device=loader.device,
+                hints=task.hints,
             )
         return replace(round_data, pairs=pairing.pairs, pseudo_labels=pairing.pseudo_labels)
 

@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor
-
 from pcam.methods.parts.frozen import FrozenMethod
-from pcam.teachers.fusion import Evidence, Head, adapted_head
+from pcam.teachers.fusion import Evidence, Fusion, Head
 
 
 class Teacher(FrozenMethod):
     @classmethod
-    def fit(cls, evidence: Sequence[Evidence], source_labels: Tensor) -> Head:
-        return adapted_head(evidence, source_labels)
+    def fit(cls, evidence: Sequence[Evidence], fusion: Fusion) -> Head:
+        return fusion.adapted
 
 
 METHOD = Teacher

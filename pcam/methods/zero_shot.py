@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
 
 from pcam.errors import UserError
 from pcam.methods.parts.frozen import FrozenMethod
-from pcam.teachers.fusion import Evidence, Head
+from pcam.teachers.fusion import Evidence, Fusion, Head
 from pcam.teachers.settings import EncoderCard
 
 
@@ -22,7 +21,7 @@ class ZeroShot(FrozenMethod):
         )
 
     @classmethod
-    def fit(cls, evidence: Sequence[Evidence], source_labels: Tensor) -> Head:
+    def fit(cls, evidence: Sequence[Evidence], fusion: Fusion) -> Head:
         names = [each.names for each in evidence if each.names is not None]
         return Head(torch.cat(names, dim=1) / len(names), torch.zeros(len(names[0])))
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 from pcam.data.batches import Lesson
+from pcam.data.hints import NO_LABEL, Hints
 from pcam.pairing.faiss_index import build_index, nearest
 from pcam.pairing.neighbours import Neighbours, find_neighbours, pair_similarity
 from pcam.pseudo_labels.labelling import LabelSettings, pseudo_label, taught_labels
@@ -47,13 +48,14 @@ def make_pairs(
     neighbours: Neighbours | None = None,
     pretrained: Tensor | None = None,
     device: torch.device | None = None,
+    hints: Hints | None = None,
 ) -> Pairing:
     """Pair by features. `probabilities` are the classifier's, on the target.
 
     `neighbours` spares the search, where an index has done it already. `pretrained` are the
     target's features before any training. An exact search runs on `device`.
     """
-    labels = pseudo_label(target, probabilities, settings, pretrained)
+    labels = pseudo_label(target, probabilities, settings, pretrained, hints)
     _warn_of_absent_classes(labels, probabilities.shape[1])
     return _pair(source, source_labels, target, labels, settings, neighbours, device)
 
@@ -63,15 +65,16 @@ def taught_pairs(
     source_labels: Tensor,
     settings: PairingSettings,
     device: torch.device | None = None,
+    hints: Hints | None = None,
 ) -> Pairing:
     """Pair by the teachers' features and beliefs."""
-    labels = taught_labels(lesson, settings)
+    labels = taught_labels(lesson, settings, hints)
     _warn_of_absent_classes(labels, lesson.logits.shape[1])
     return _pair(lesson.source, source_labels, lesson.target, labels, settings, None, device)
 
 
 def _warn_of_absent_classes(labels: Tensor, classes: int) -> None:
-    absent = (torch.bincount(labels, minlength=classes) == 0).nonzero().flatten().tolist()
+    absent = sorted(set(range(classes)) - set(labels.tolist()))
     if absent:
         log.warning(
             "%d of %d classes got no centre in the target (numbers %s). Pairing goes on "
@@ -102,6 +105,7 @@ def _pair(
             of_target=nearest(build_index(source), source, target)[0],
         )
     candidates = (neighbours or find_neighbours(source, target, device=device)).pairs()
+    candidates = candidates[labels[candidates[:, 1]] != NO_LABEL]
     similarity = pair_similarity(source, target, candidates)
     agree = source_labels[candidates[:, 0]] == labels[candidates[:, 1]]
     kept = filter_pairs(agree, similarity, settings.similarity_quantile)

@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat, model_validator
 from torch import Tensor
 
 from pcam.data.batches import Lesson
+from pcam.data.hints import Hints, Rows, hinted_labels
 from pcam.pseudo_labels.kmeans import corrupt, kmeans_labels
 from pcam.pseudo_labels.propagation import balanced, centred, propagated_labels
 from pcam.settings import Fraction, Settings
@@ -32,25 +33,35 @@ class LabelSettings(Settings):
         return self
 
 
-def taught_labels(lesson: Lesson, settings: LabelSettings) -> Tensor:
+def taught_labels(lesson: Lesson, settings: LabelSettings, hints: Hints | None = None) -> Tensor:
     """The teachers' logits hold their anchored propagation already, so it is not repeated."""
-    beliefs = lesson.logits.softmax(dim=1)
-    if settings.labels == "kmeans":
-        labels = kmeans_labels(lesson.target, beliefs)
-    else:
-        labels = (balanced(beliefs) if settings.equal_classes else beliefs).argmax(dim=1)
-    return corrupt(labels, settings.label_noise, beliefs.shape[1])
+
+    def guess(rows: Rows) -> Tensor:
+        beliefs = lesson.logits[rows].softmax(dim=1)
+        if settings.labels == "kmeans":
+            labels = kmeans_labels(lesson.target[rows], beliefs)
+        else:
+            labels = (balanced(beliefs) if settings.equal_classes else beliefs).argmax(dim=1)
+        return corrupt(labels, settings.label_noise, beliefs.shape[1])
+
+    return hinted_labels(hints, guess)
 
 
 def pseudo_label(
-    features: Tensor, probabilities: Tensor, settings: LabelSettings, pretrained: Tensor | None
+    features: Tensor,
+    probabilities: Tensor,
+    settings: LabelSettings,
+    pretrained: Tensor | None,
+    hints: Hints | None = None,
 ) -> Tensor:
-    if settings.with_pretrained and pretrained is not None:
-        features = torch.cat([centred(features), centred(pretrained)], dim=1)
-    if settings.labels == "kmeans":
-        labels = kmeans_labels(features, probabilities)
-    else:
-        labels = propagated_labels(
-            features, probabilities, settings.prior_weight, settings.equal_classes
-        )
-    return corrupt(labels, settings.label_noise, probabilities.shape[1])
+    def guess(rows: Rows) -> Tensor:
+        seen, beliefs = features[rows], probabilities[rows]
+        if settings.with_pretrained and pretrained is not None:
+            seen = torch.cat([centred(seen), centred(pretrained[rows])], dim=1)
+        if settings.labels == "kmeans":
+            labels = kmeans_labels(seen, beliefs)
+        else:
+            labels = propagated_labels(seen, beliefs, settings.prior_weight, settings.equal_classes)
+        return corrupt(labels, settings.label_noise, beliefs.shape[1])
+
+    return hinted_labels(hints, guess)

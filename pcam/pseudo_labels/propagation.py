@@ -1,5 +1,7 @@
 """Pseudo-labels that follow the target's own neighbourhoods."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -11,6 +13,7 @@ _TEMPERATURE = 0.035
 _SPREAD = 0.96
 _HOPS = 100
 _ANCHORED_TEMPERATURE, _ANCHORED_SPREAD, _ANCHORED_HOPS = 0.07, 0.5, 20
+_RARITY_WEIGHT = 4
 _SINKHORN_STEPS = 30
 _BLOCK = 1024
 
@@ -36,20 +39,53 @@ def propagated_labels(
     return probabilities.argmax(dim=1)
 
 
-def anchored_labels(features: Tensor, logits: Tensor) -> Tensor:
+def anchored_labels(directions: Tensor, logits: Tensor, given: Tensor | None = None) -> Tensor:
     """Propagation that heeds a classifier in every round, and spreads less far.
 
-    Left to itself, propagation follows clusters that are not classes.
+    Left to itself, propagation follows clusters that are not classes. `given` has a class for
+    the images whose label is certain, and a negative number for the others.
     """
-    if len(features) <= _NEIGHBOURS:
-        return logits.argmax(dim=1)
-    features = main_directions(centred(features), max(_DIRECTIONS, 2 * logits.shape[1]))
-    graph, probabilities = neighbour_graph(features, _NEIGHBOURS), logits.softmax(dim=1)
+
+    def pinned(probabilities: Tensor) -> Tensor:
+        if given is None:
+            return probabilities
+        certain = F.one_hot(given.clamp(min=0), logits.shape[1])
+        return torch.where(given[:, None] >= 0, certain, probabilities)
+
+    probabilities = pinned(logits.softmax(dim=1))
+    if len(directions) <= _NEIGHBOURS:
+        return probabilities.argmax(dim=1)
+    graph = neighbour_graph(directions, _NEIGHBOURS)
     for _ in range(_ROUNDS):
-        centres = F.normalize(probabilities.T @ features, dim=1)
-        seeds = (features @ centres.T / _ANCHORED_TEMPERATURE + logits).softmax(dim=1)
-        probabilities = _spread(graph, seeds, _ANCHORED_SPREAD, _ANCHORED_HOPS)
+        centres = F.normalize(probabilities.T @ directions, dim=1)
+        evidence = directions @ centres.T / _ANCHORED_TEMPERATURE + logits + _rarity(probabilities)
+        seeds = pinned(evidence.softmax(dim=1))
+        probabilities = pinned(_spread(graph, seeds, _ANCHORED_SPREAD, _ANCHORED_HOPS))
     return probabilities.argmax(dim=1)
+
+
+def _rarity(probabilities: Tensor) -> Tensor:
+    """Counts against classes with under half the share of the typical image's class.
+
+    The centre of a class that the target lacks would otherwise split one that it has.
+    """
+    shares = probabilities.mean(dim=0)
+    return _RARITY_WEIGHT * (2 * shares / shares.square().sum() + 1e-4).clamp(max=1).log()
+
+
+def smoothed(directions: Tensor, values: Tensor, share: float) -> Tensor:
+    """Each image's value, mixed with those of its neighbours, and of theirs in turn."""
+    if len(directions) <= _NEIGHBOURS:
+        return values
+    graph = neighbour_graph(directions, _NEIGHBOURS)
+    both = _spread(graph, torch.stack([values, 1 - values], dim=1), share, _HOPS)
+    return both[:, 0]  # the rows sum to 1 again, which makes this a weighted mean
+
+
+def class_directions(views: Sequence[Tensor], classes: int) -> Tensor:
+    """The main directions of several encoders' features of one domain."""
+    joined = centred(torch.cat([centred(each) for each in views], dim=1))
+    return main_directions(joined, max(_DIRECTIONS, 2 * classes))
 
 
 def _spread(graph: Tensor, seeds: Tensor, share: float, hops: int) -> Tensor:

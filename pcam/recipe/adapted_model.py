@@ -7,17 +7,20 @@ import torch
 from timm.models.vision_transformer import VisionTransformer
 
 from pcam.data.batches import RoundData, Task
+from pcam.evaluation.estimate import Beliefs
 from pcam.evaluation.label_free import Candidate, Judge
 from pcam.hashing import digest
 from pcam.methods import NAMES, outside_address
 from pcam.methods.base import Inference, Method, MethodSettings
 from pcam.model import OWN_INFERENCE, Classifier, ModelCard
 from pcam.recipe.backbones import PreparedBackbone, resized
+from pcam.recipe.finishing import finish
 from pcam.recipe.training import Training, provenance
 from pcam.reference import ReferenceFeatures, ReferenceSettings
 from pcam.runtime import RuntimeSettings
 from pcam.teachers.teaching import Teaching
 from pcam.training.settings import TrainingSettings
+from pcam.training.trainer import Trainer
 from pcam.vit.architecture import freeze
 
 
@@ -76,6 +79,18 @@ def method_training(
         torch.from_numpy(judge.baseline.labels),
         score,
     )
+
+
+def finish_training(
+    training: Training, trainer: Trainer, teaching: Teaching | None
+) -> Beliefs | None:
+    """Returns the teachers' beliefs, within the boxes that the model trained on."""
+    last, model = trainer.round_data, training.model
+    assert last and trainer.inference
+    beliefs = teaching.beliefs(last.source_boxes, last.target_boxes) if teaching else None
+    loader = training.runtime.loader(model.card.preprocessing)
+    finish(model, training.task, trainer.inference, beliefs, loader)
+    return beliefs
 
 
 def _starting_vit(

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import NamedTuple
 
-from pcam.data.batches import Task
+from pcam.evaluation.estimate import Beliefs
 from pcam.hashing import digest
 from pcam.methods.base import Inference
 from pcam.methods.parts.frozen import FrozenMethod
 from pcam.model import Classifier, ModelCard
+from pcam.recipe.finishing import finish
 from pcam.recipe.training import provenance
 from pcam.teachers.encoders import Encoder
 from pcam.teachers.features import canvas
@@ -28,16 +29,18 @@ class Fitted(NamedTuple):
     model: Classifier
     source: Inference
     target: Inference
+    beliefs: Beliefs
 
 
 def fit_frozen(
-    recipe: FrozenRecipe, task: Task, classes: Sequence[str], teaching: Teaching, seed: int
+    recipe: FrozenRecipe, classes: Sequence[str], teaching: Teaching, seed: int
 ) -> Fitted:
     """Nothing here is left to chance, so `seed` is only recorded."""
+    task = teaching.task
     assert task.target is not None
     cards = recipe.kind.choose(teaching.cards)
     evidence = [teaching.evidence[teaching.cards.index(card)] for card in cards]
-    head = recipe.kind.fit(evidence, task.source_labels)
+    head = recipe.kind.fit(evidence, teaching.fusion()[1])
     method = recipe.kind([Encoder.pretrained(card) for card in cards], head)
     data = {"source": digest(task.source.hashes), "target": digest(task.target.hashes)}
     origin = provenance(seed, {"base": recipe.base, "teachers": teaching.provenance}, data)
@@ -51,8 +54,8 @@ def fit_frozen(
         preprocessing=canvas(teaching.cards),
         provenance=origin,
     )
-    return Fitted(
-        Classifier(method, card).eval(),
-        method.infer_features([each.source for each in evidence]),
-        method.infer_features([each.target for each in evidence]),
-    )
+    model, beliefs = Classifier(method, card).eval(), teaching.beliefs()
+    source = method.infer_features([each.source for each in evidence])
+    target = method.infer_features([each.target for each in evidence])
+    finish(model, task, target, beliefs, teaching.loader, source.features)
+    return Fitted(model, source, target, beliefs)

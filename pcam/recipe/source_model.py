@@ -1,12 +1,14 @@
 """The source model: trained on the source alone, as the baseline and as the others' start."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import torch
 from pydantic import Field
 
 from pcam.catalog.domain import SourceLabels
 from pcam.data.batches import Task
+from pcam.data.hints import NO_LABEL, Hints
 from pcam.data.image_set import ImageSet
 from pcam.hashing import digest
 from pcam.methods import BASELINE
@@ -27,6 +29,15 @@ class PretrainSettings(TrainingSettings):
 def make_task(source: ImageSet, labels: SourceLabels, target: ImageSet | None = None) -> Task:
     """Source images without a label are left out."""
     return Task(source.select(labels.rows), torch.tensor(labels.numbers), target)
+
+
+def with_hints(task: Task, given: Collection[str], unknown: bool) -> Task:
+    """`given` are the hashes of the target images that joined the source. Those that are not in
+    the task had no label there, as they were marked unknown."""
+    assert task.target and task.target.hashes and task.source.hashes
+    classes = dict(zip(task.source.hashes, task.source_labels.tolist(), strict=True))
+    labels = {each: classes.get(each, NO_LABEL) for each in given}
+    return replace(task, hints=Hints.of(labels, task.source.hashes, task.target.hashes, unknown))
 
 
 def source_training(

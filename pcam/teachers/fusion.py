@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pcam.pseudo_labels.propagation import anchored_labels, centred
+from pcam.data.hints import NO_LABEL, Hints, Rows, hinted_labels
+from pcam.pseudo_labels.propagation import anchored_labels, class_directions
 
 _PENALTY = 1e-4
 _ITERATIONS = 100
@@ -28,6 +29,15 @@ class Head(NamedTuple):
 
     def __call__(self, features: Tensor) -> Tensor:
         return F.linear(features, self.weight, self.bias)
+
+
+class Fusion(NamedTuple):
+    probes: list[Head]
+    """One for each encoder. The other two heads take all encoders' features, side by side."""
+    fused: Head
+    """The probes and the names."""
+    adapted: Head
+    """`fused`, fitted to the target's pseudo-labels, so that it takes images one by one."""
 
 
 def fit_head(features: Tensor, labels: Tensor, shares: Tensor, start: Head) -> Head:
@@ -70,27 +80,40 @@ def trust_in_names(source: Tensor, labels: Tensor, names: Tensor) -> float:
     return max(0.0, (accuracy - chance) / (1 - chance)) ** 2
 
 
-def fused_head(evidence: Sequence[Evidence], labels: Tensor) -> Head:
-    """Log-probabilities add up as logits do, so the probes and the names make one head."""
-    weights, biases = [], []
-    for source, _, names in evidence:
-        weight, bias = probe(source, labels)
-        weights.append(
-            weight if names is None else weight + trust_in_names(source, labels, names) * names
-        )
-        biases.append(bias)
-    return Head(torch.cat(weights, dim=1), torch.stack(biases).sum(dim=0))
-
-
-def adapted_head(evidence: Sequence[Evidence], labels: Tensor) -> Head:
-    """The fused head, fitted to the target's pseudo-labels, so that it takes images one by one."""
-    head = fused_head(evidence, labels)
+def fuse(evidence: Sequence[Evidence], labels: Tensor, hints: Hints | None = None) -> Fusion:
+    probes = [probe(each.source, labels) for each in evidence]
+    fused = _added(evidence, probes, labels)
     source = torch.cat([each.source for each in evidence], dim=1)
     target = torch.cat([each.target for each in evidence], dim=1)
-    joined = torch.cat([centred(each.target) for each in evidence], dim=1)
-    guessed = anchored_labels(joined, head(target))
-    shares = torch.cat([_class_shares(labels), torch.full((len(target),), 1 / len(target))])
-    return fit_head(torch.cat([source, target]), torch.cat([labels, guessed]), shares, head)
+    shares = _class_shares(labels)
+    if hints and hints.from_target.any():
+        # A few images of the target itself are worth as much as the whole source.
+        shares = shares + hints.from_target / hints.from_target.sum()
+        fused = fit_head(source, labels, shares, fused)
+
+    def guess(rows: Rows) -> Tensor:
+        directions = class_directions([each.target[rows] for each in evidence], len(fused.bias))
+        given = hints.labels[rows] if hints else None
+        return anchored_labels(directions, fused(target[rows]), given)
+
+    guessed = hinted_labels(hints, guess)
+    usable = guessed != NO_LABEL
+    adapted = fit_head(
+        torch.cat([source, target]),
+        torch.cat([labels, guessed.clamp(min=0)]),
+        torch.cat([shares, usable / usable.sum()]),
+        fused,
+    )
+    return Fusion(probes, fused, adapted)
+
+
+def _added(evidence: Sequence[Evidence], probes: Sequence[Head], labels: Tensor) -> Head:
+    """Log-probabilities add up as logits do, so the probes and the names make one head."""
+    weights = [
+        weight if names is None else weight + trust_in_names(source, labels, names) * names
+        for (source, _, names), (weight, _) in zip(evidence, probes, strict=True)
+    ]
+    return Head(torch.cat(weights, dim=1), torch.stack([each.bias for each in probes]).sum(dim=0))
 
 
 def _class_shares(labels: Tensor) -> Tensor:

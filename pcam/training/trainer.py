@@ -209,6 +209,10 @@ class Trainer:
         self.inference, self.kept_step = inference, self.step
 
     def _adopt(self, round_data: RoundData) -> None:
+        if self._task.hints and round_data.pairs is not None:
+            # A method from outside the package may pair without heeding the hints.
+            usable = torch.isin(round_data.pairs[:, 1], self._task.hints.usable)
+            round_data = replace(round_data, pairs=round_data.pairs[usable])
         previous, self.round_data = self.round_data, round_data
         if round_data.pseudo_labels is None:
             return

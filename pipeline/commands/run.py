@@ -11,12 +11,14 @@ from collections.abc import Sequence
 from contextlib import chdir
 from pathlib import Path
 
+from pcam.catalog.given_labels import labelled_entries
 from pcam.config.presets import machine_preset, preset_text
 from pcam.config.yaml_text import parse_yaml
 from pcam.errors import UserError
 from pcam.formats import write_json
 
 from ..config.data_sets import write_lists
+from ..config.earlier_models import keep_earlier_models
 from ..config.editing import ParamsEditor, differences
 from ..config.studies import study_text
 from ..config.watching import check_data_paths, check_watched, needed_watches, outside_methods
@@ -41,6 +43,8 @@ def run(
     assignments: list[str],
     data: Path | None = None,
     studies: Sequence[str] = (),
+    unknown: bool = False,
+    target_labels: Sequence[Path] = (),
 ) -> None:
     if bool(sources) == (target is None):
         raise UserError("Give both --source and --target, or neither.")
@@ -52,6 +56,12 @@ def run(
         editor.choose_task(sources[0], target, *sources[1:])
     if held_out is not None:
         editor.hold_out(held_out)
+    if unknown:
+        editor.set("unknown", True)
+    if target_labels:
+        editor.add_target_labels(target_labels)
+        for each in target_labels:
+            labelled_entries(each)  # refuses a file that is not filled in
     if methods is not None:
         editor.choose_methods(methods)
     for study in studies:
@@ -64,6 +74,8 @@ def run(
             "%s trains from random weights. For photographs, add --preset cpu or gpu.", path
         )
     set_up(folder, editor.text)
+    if target_labels:
+        keep_earlier_models(folder)
     for line in differences(before, editor.values) if before else ():
         log.info("  %s", line)
     _reproduce(folder)

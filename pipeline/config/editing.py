@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +53,7 @@ class ParamsEditor:
                 value = parse_yaml(text)
             except YAMLError:
                 raise UserError(f"The value in --set {assignment} is not valid YAML.") from None
-            if key == "teachers.encoders" and isinstance(value, list):
+            if key in ("teachers.encoders", "target_labels") and isinstance(value, list):
                 value = [self._name_or_path(str(each)) for each in value]
             self.set(key, value)
 
@@ -80,6 +80,8 @@ class ParamsEditor:
             for name, path in (before.get("held_out") or {}).items()
             if name == names[1] and before["domains"].get(name) == domains[name]
         }
+        if domains[names[1]] not in before["domains"].values():
+            self._params.pop("target_labels", None)
         self.set("domains", domains)
         self.set("held_out", kept)
         self.set("sources", names[:1])
@@ -92,6 +94,12 @@ class ParamsEditor:
         if len(targets) != 1:
             raise UserError("--held-out needs one target. Use --set held_out.NAME=PATH for each.")
         self.set("held_out", {targets.pop(): self._stored_path(path)})
+
+    def add_target_labels(self, paths: Sequence[Path]) -> None:
+        """Earlier rounds' labels stay, and where files differ the last one counts."""
+        added = [self._stored_path(path) for path in paths]
+        kept = [each for each in self.values.get("target_labels") or () if each not in added]
+        self.set("target_labels", [*kept, *dict.fromkeys(added)])
 
     def _unite(self, sources: list[Path], target: Path) -> tuple[str, str]:
         """The name and the file of the domain that the sources make together."""

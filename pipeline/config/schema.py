@@ -57,6 +57,7 @@ class Params(Experiment):
     tasks: list[TaskNames]
     methods: list[Name]
     method_folders: list[DataPath] = Field(default_factory=list)
+    target_labels: list[DataPath] = Field(default_factory=list)
     embedded: list[Literal["digits"]]
     watch: list[Watch]
     tracking: TrackingSettings
@@ -81,6 +82,8 @@ class Params(Experiment):
         for task in self.tasks:
             if task.source not in self.sources:
                 raise ValueError(f"'{task.source}' is a task's source. Add it to 'sources'.")
+        if self.target_labels and (len(set(targets)) > 1 or targets[0] in self.sources):
+            raise ValueError("target_labels needs a single target, which is not a source too.")
         if BASELINE not in self.methods:
             raise ValueError(f"Every method is judged against {BASELINE}. Add it to 'methods'.")
         return self

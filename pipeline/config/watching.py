@@ -36,6 +36,7 @@ class WatchedSettings(Settings):
     methods: list[str]
     method: dict[str, dict[str, Any]]
     method_folders: list[str] = Field(default_factory=list)
+    target_labels: list[str] = Field(default_factory=list)
     watch: list[Watch]
 
 
@@ -54,6 +55,7 @@ def signature(name: Watch, params: Mapping[str, Any]) -> Signature:
     else:
         hiding = filter(hides_images, data_paths(params))
         files = [entry.path for path in hiding for entry in iter_images(path)]
+        files += label_paths(params)
     real = [file.resolve() for file in files]  # the same from a cluster's clone
     return Signature(signature=stat_signature(*real))
 
@@ -65,7 +67,12 @@ def outside_methods(params: Mapping[str, Any]) -> list[str]:
 
 
 def data_paths(params: Mapping[str, Any]) -> list[Path]:
-    return [Path(path) for key in ("domains", "held_out") for path in params[key].values()]
+    domains = [Path(path) for key in ("domains", "held_out") for path in params[key].values()]
+    return domains + label_paths(params)
+
+
+def label_paths(params: Mapping[str, Any]) -> list[Path]:
+    return [Path(path) for path in params.get("target_labels") or ()]
 
 
 def hides_images(path: Path) -> bool:
@@ -80,6 +87,8 @@ def check_data_paths(params: Mapping[str, Any], workspace: Path = Path()) -> Non
     for path in [] if params["embedded"] else data_paths(params):
         if (workspace / path).exists():
             _refuse_broken_links(workspace / path)
+        elif path in label_paths(params):
+            raise UserError(f"{path} does not exist. Put it back, or mend 'target_labels'.")
         elif benchmark := lookup(params, "benchmark.name"):
             raise UserError(f"{path} does not exist. {BENCHMARKS[benchmark].directions}")
         else:
@@ -112,7 +121,7 @@ def local_weights(params: Mapping[str, Any]) -> list[Path]:
 
 def needed_watches(params: Mapping[str, Any]) -> list[str]:
     needed = {
-        "images": any(map(hides_images, data_paths(params))),
+        "images": any(map(hides_images, data_paths(params))) or label_paths(params),
         "weights": local_weights(params),
         "methods": outside_methods(params),
     }

@@ -21,7 +21,9 @@ _REPORTS = ("details.csv", "index.html", "metrics.json", "results.csv", "summary
 _REPORT_FOLDERS = ("curves", "tables", "tasks")
 _OUTPUTS = ("out", "data/digits", *(f"reports/{name}" for name in (*_REPORTS, *_REPORT_FOLDERS)))
 _IGNORED = {
-    ".gitignore": [f"/{n}" for n in (".pcam", "dvc_plots", "mlartifacts", "mlflow.db*", *_OUTPUTS)],
+    ".gitignore": [
+        f"/{n}" for n in (".pcam", "dvc_plots", "earlier", "mlartifacts", "mlflow.db*", *_OUTPUTS)
+    ],
     ".dvcignore": ["__pycache__", f"/{layout.CODE}/pipeline/common"],
     ".dvc/.gitignore": ["/config.local", "/tmp", "/cache"],
 }

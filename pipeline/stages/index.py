@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pcam.catalog import Entry
 from pcam.catalog.domain import index_domain, valid_text
+from pcam.catalog.given_labels import with_given_labels
 
 from ..store import layout
 from ..store.checks import write_summary
@@ -16,6 +17,10 @@ from ..store.stage import Stage
 def run(stage: Stage, section: str, name: str) -> None:
     given = stage.input(Path(stage.param(f"{section}.{name}")))
     domain = index_domain([given], name, stage.param("data.max_unreadable"))
+    labelled = stage.param("target_labels")
+    if labelled and section == "domains" and name in stage.param("sources"):
+        paths = [stage.input(Path(each)) for each in labelled]
+        domain = with_given_labels(domain, paths, stage.param("data.class_mapping"))
     images, folder = domain.images, layout.index(name, section)
     Images.write(
         folder,
@@ -23,22 +28,23 @@ def run(stage: Stage, section: str, name: str) -> None:
         width=[image.width for image in images],
         height=[image.height for image in images],
     )
-    Labels.write(folder, label=domain.labels)
+    joined = [image.sha256 in domain.given for image in images]
+    Labels.write(folder, label=domain.labels, given=joined)
     entries = [image.entry for image in images]
-    paths = [os.fsencode(path) for path in _lasting_paths(given, entries)]
-    Files.write(folder, path=paths, name=[valid_text(entry.name) for entry in entries])
+    files = [os.fsencode(path) for path in _lasting_paths(given, entries, joined)]
+    Files.write(folder, path=files, name=[valid_text(entry.name) for entry in entries])
     write_summary(folder, domain.summary)
 
 
-def _lasting_paths(given: Path, entries: list[Entry]) -> Iterator[Path]:
+def _lasting_paths(given: Path, entries: list[Entry], joined: list[bool]) -> Iterator[Path]:
     """Relative where the file would move with the workspace, and absolute where it would not."""
     workspace, is_folder = Path.cwd(), given.is_dir()
-    for entry in entries:
-        if is_folder:
+    for entry, from_elsewhere in zip(entries, joined, strict=True):
+        if is_folder and not from_elsewhere:
             yield given / entry.name
         elif entry.path.is_relative_to(workspace):
             yield entry.path.relative_to(workspace)
-        elif given.is_absolute() or Path(entry.name).is_absolute():
+        elif from_elsewhere or given.is_absolute() or Path(entry.name).is_absolute():
             yield entry.path
         else:
             yield given.parent / os.path.relpath(entry.path, given.parent.resolve())

@@ -21,6 +21,6 @@ def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
         from ..training.pairing import pair  # here, or the others would wait seconds for torch
 
         recall = pair(stage, this, plan)
-    PairingRecord(pairing=plan.pairing, teachers=plan.teachers, recall=recall).write(
-        this.pairs / PAIRING_FILE
-    )
+    PairingRecord(
+        pairing=plan.pairing, teachers=plan.teachers, unknown=plan.unknown, recall=recall
+    ).write(this.pairs / PAIRING_FILE)

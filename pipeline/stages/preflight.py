@@ -14,7 +14,7 @@ from pcam.formats import write_json
 
 from ..store import layout
 from ..store.checks import BackboneDepth, Notes, read_summary
-from ..store.domains import Images
+from ..store.domains import Images, given_images
 from ..store.plans import MethodPlan
 from ..store.stage import Stage
 
@@ -27,9 +27,9 @@ def run(stage: Stage) -> None:
     mapping, held_out = stage.param("data.class_mapping"), stage.param("held_out")
     for task in stage.param("tasks"):
         source, target = task["source"], task["target"]
-        notes += _compare(source, target, "domains", mapping)
+        notes += _compare(stage, source, target, "domains", mapping)
         if target in held_out:
-            notes += _compare(source, target, "held_out", mapping)
+            notes += _compare(stage, source, target, "held_out", mapping)
             if shared := len(_hashes(target) & _hashes(target, "held_out")):
                 notes.append(f"{shared} held-out images of {target} are also adapted on.")
     notes = list(dict.fromkeys(notes))
@@ -53,9 +53,11 @@ def _check_depth(stage: Stage) -> None:
             )
 
 
-def _compare(source: str, target: str, section: str, mapping: Mapping[str, str]) -> Iterator[str]:
+def _compare(
+    stage: Stage, source: str, target: str, section: str, mapping: Mapping[str, str]
+) -> Iterator[str]:
     title = target if section == "domains" else f"the held-out part of {target}"
-    if shared := len(_hashes(source) & _hashes(target, section)):
+    if shared := len((_hashes(source) - given_images(stage, source)) & _hashes(target, section)):
         yield f"{shared} images are in both {source} and {title}, which flatters the accuracy."
     summary = _summary(target, section)
     if summary["label_problem"]:
@@ -71,8 +73,8 @@ def _compare(source: str, target: str, section: str, mapping: Mapping[str, str])
         return
     if join.target_only:
         yield (
-            f"{source} lacks classes that {title} has: {_some(join.target_only)}. Their images are "
-            "adapted on but not scored. If only the names differ, set data.class_mapping."
+            f"{source} lacks classes that {title} has: {_some(join.target_only)}. Their images "
+            "count as unknown in the scores. If only the names differ, set data.class_mapping."
         )
     if join.source_only:
         yield f"{title} has no labelled image of: {_some(join.source_only)}."

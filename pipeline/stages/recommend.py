@@ -1,32 +1,82 @@
-"""Recommends one model for each seed of a task. It has no access to target labels."""
+"""Recommends one model for each seed of a task, and estimates each model's accuracy.
 
+It has no access to the labels that score.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pcam.evaluation.cost import Cost
+from pcam.evaluation.estimate import estimate_from_beliefs, why_withheld
 from pcam.evaluation.label_free import Candidate
 from pcam.evaluation.verdict import decide
+from pcam.evaluation.warnings import foreign_warning
 
 from ..store import layout
+from ..store.domains import Images
 from ..store.judging import read_judge
-from ..store.runs import ModelFacts, Predictions
+from ..store.runs import ModelFacts, Predictions, TeacherBeliefs
 from ..store.stage import Stage
 from ..store.verdicts import ModelCost, Verdict, Verdicts
 from ..training.costs import measure_cost
 
 
 def run(stage: Stage, source: str, target: str) -> None:
-    verdicts, first_seed = {}, stage.param("seeds")[0]
-    costs = {
-        method: measure_cost(stage.input(layout.Run(source, target, method, first_seed).model))
-        for method in stage.param("methods")
+    methods = sorted(stage.param("methods"), key=lambda name: name != layout.BASELINE)
+    runs = {
+        seed: [layout.Run(source, target, method, seed) for method in methods]
+        for seed in stage.param("seeds")
     }
-    for seed in stage.param("seeds"):
-        candidates = {}
-        for method in sorted(stage.param("methods"), key=lambda name: name != layout.BASELINE):
-            table = Predictions(stage.input(layout.Run(source, target, method, seed).record))
-            candidates[method] = Candidate(table.probabilities.argmax(axis=1), table.reference)
-        baseline = layout.Run(source, target, layout.BASELINE, seed)
-        classes = ModelFacts.of(stage.input(baseline.model)).classes
-        judge = read_judge(stage.input(layout.features(source, target, seed)))
-        verdicts[str(seed)] = Verdict(
-            **decide(judge, candidates, classes, costs)._asdict(),
-            costs={method: ModelCost(**cost._asdict()) for method, cost in costs.items()},
-        )
+    first = runs[stage.param("seeds")[0]]
+    costs = {each.method: measure_cost(stage.input(each.model)) for each in first}
+    verdicts = {str(seed): _verdict(stage, each, costs) for seed, each in runs.items()}
     Verdicts(seeds=verdicts).write(layout.verdict(source, target))
+
+
+def _verdict(stage: Stage, runs: Sequence[layout.Run], costs: Mapping[str, Cost]) -> Verdict:
+    source, target, _, seed = runs[0]
+    facts, images = ModelFacts.of(stage.input(runs[0].model)), Images(layout.index(target))
+    stage.input(images.file)
+    tables = {each.method: Predictions(stage.input(each.record)) for each in runs}
+    labels = {name: table.probabilities.argmax(axis=1) for name, table in tables.items()}
+    answers, taught = tables[layout.BASELINE].answer_probabilities(), TeacherBeliefs.of_task(runs)
+    can_reject = answers.shape[1] > len(facts.classes)
+    foreign = answers.argmax(axis=1) == len(facts.classes)
+    if taught:
+        foreign = taught.foreign if can_reject else taught.beliefs().suspects
+
+    # Foreign images form clusters that no model should follow, and copies prove nothing twice.
+    judged = np.flatnonzero(~foreign | foreign.all())
+    rows = judged[np.unique(images.sha256[judged], return_index=True)[1]]
+    candidates = {n: Candidate(labels[n][rows], each.reference[rows]) for n, each in tables.items()}
+    judge = read_judge(stage.input(layout.features(source, target, seed)), rows)
+    verdict = decide(judge, candidates, facts.classes, costs, len(judged) - len(rows))
+
+    unlabelled = rows[~np.isin(images.sha256[rows], facts.provenance.given_images)]
+    unheeded = bool(foreign.any()) and not can_reject
+    return Verdict(
+        **verdict._asdict(),
+        **_estimates(runs, labels, unlabelled),
+        costs={method: ModelCost(**cost._asdict()) for method, cost in costs.items()},
+        notes=[foreign_warning(foreign, "--unknown")] * unheeded,
+        suspects=int(foreign.sum()),
+    )
+
+
+def _estimates(
+    runs: Sequence[layout.Run], labels: Mapping[str, np.ndarray], rows: np.ndarray
+) -> dict[str, Any]:
+    """A method that had the teachers look at its crops is measured by what they saw there."""
+    taught = TeacherBeliefs.of_task(runs)
+    cause = why_withheld(taught.beliefs().select(rows)) if taught else "there are no teachers"
+    if cause:
+        return {"withheld": f"No accuracy is estimated, as {cause}. Label some images."}
+    estimates = {}
+    for each in runs:
+        table = TeacherBeliefs.of_task([each, *runs])
+        assert table is not None
+        beliefs = table.beliefs().select(rows)
+        estimates[each.method] = estimate_from_beliefs(beliefs, labels[each.method][rows])
+    return {"estimates": estimates}

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from pcam.config.recipes import ResolvedRecipe
 from pcam.errors import UserError
 from pcam.formats import write_json
+from pcam.hashing import digest
 from pcam.methods import BASELINE, is_loadable, outside_address
 from pcam.recipe.frozen_model import FrozenRecipe
 
@@ -45,15 +46,19 @@ def run(stage: Stage) -> None:
             missing,
             missing,
         )
+    teachers = next(filter(None, (recipes[name].teachers for name in params.methods)), None)
     for name in params.methods:
         recipe = recipes[name]
-        for plan in (
-            _frozen_plans(recipe) if isinstance(recipe, FrozenRecipe) else _plans(name, recipe)
-        ):
+        # The source model learns nothing from the teachers, but they can say how sure it may be.
+        given = PairingPlan(
+            pairing=None if isinstance(recipe, FrozenRecipe) else _values(recipe.pairing),
+            teachers=_values(teachers if name == BASELINE else recipe.teachers),
+            unknown=params.unknown,
+        )
+        plans = _frozen_plans(recipe) if isinstance(recipe, FrozenRecipe) else _plans(name, recipe)
+        for plan in (*plans, given):
             plan.write(plan.file(name))
-    wanted = (teachers for name in params.methods if (teachers := recipes[name].teachers))
-    encoders = next((teachers.encoders for teachers in wanted), [])
-    TeachersPlan(encoders=encoders).write(layout.TEACHERS_PLAN)
+    TeachersPlan(encoders=teachers.encoders if teachers else []).write(layout.TEACHERS_PLAN)
     write_json(layout.REFERENCE_PLAN, params.reference.model_dump())
     comparability(params, recipes).write(layout.BENCHMARK_PLAN)
     watched: dict[str, Signature] = {
@@ -61,6 +66,10 @@ def run(stage: Stage) -> None:
     }
     if "methods" in watched and watched["methods"] != signature("methods", stage.params):
         raise UserError("A method's code changed while it was being checked. Run again.")
+    if params.target_labels:  # `index` reads these too, and DVC cannot follow an optional setting
+        seen = watched.get("images", Signature(signature=None)).signature
+        read = [seen, params.target_labels, params.sources, params.data.class_mapping]
+        watched["images"] = Signature(signature=digest(read))
     # Passed on in files that are always there, so that each stage can depend on its own.
     for name in ("images", "weights"):
         watched.get(name, Signature(signature=None)).write(layout.CHECKS / f"{name}.json")
@@ -71,7 +80,6 @@ def _frozen_plans(recipe: FrozenRecipe) -> list[Plan]:
     return [
         MethodPlan(base=recipe.base, resolution=1, settings={}, training=None, code=code),
         BackbonePlan(backbone=None, preprocessing=None),
-        PairingPlan(pairing=None, teachers=_values(recipe.teachers)),
     ]
 
 
@@ -89,8 +97,7 @@ def _plans(name: str, recipe: ResolvedRecipe) -> list[Plan]:
     own = BackbonePlan(
         backbone=_values(recipe.backbone), preprocessing=_values(recipe.preprocessing)
     )
-    given = PairingPlan(pairing=_values(recipe.pairing), teachers=_values(recipe.teachers))
-    return [method, own, given]
+    return [method, own]
 
 
 def _values(settings: BaseModel | None) -> Values | None:

@@ -20,6 +20,8 @@ class Images(Table):
 class Labels(Table):
     FILE = "labels.parquet"
     label = Column()
+    given = Column()
+    """In a source: a target image from `target_labels`. Released workspaces lack it."""
 
 
 class Files(Table):
@@ -44,6 +46,13 @@ def label_names(stage: Stage, index: Path) -> list[str | None]:
     labels = Labels(index)
     stage.input(labels.file)
     return labels.label.tolist()
+
+
+def given_images(stage: Stage, source: str) -> set[str]:
+    """The hashes of the target images that have joined a source."""
+    labels, images = Labels(layout.index(source)), Images(layout.index(source))
+    stage.input(labels.file)
+    return set(images.sha256[labels.given]) if labels.has("given") else set()
 
 
 def source_labels(stage: Stage, source: str) -> SourceLabels:

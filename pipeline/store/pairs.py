@@ -16,6 +16,8 @@ class Pairs(Table):
 
 
 class PseudoLabels(Table):
+    """-1 for a foreign image."""
+
     FILE = "pseudo_labels.parquet"
     label = Column()
 
@@ -26,5 +28,6 @@ PAIRING_FILE = "pairing.json"
 class PairingRecord(Record):
     pairing: Values | None
     teachers: Values | None = None
+    unknown: bool = False
     recall: dict[str, float]
     """Of an approximate search, for each domain's neighbours."""

@@ -50,6 +50,7 @@ class PairingPlan(Plan):
     FILE = "pairing.json"
     pairing: Values | None
     teachers: Values | None = None
+    unknown: bool = False
 
 
 class Comparability(Record):

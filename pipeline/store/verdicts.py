@@ -33,7 +33,7 @@ class Verdict(Record):
     notes: list[str] = Field(default_factory=list)
     """Warnings about the target itself, whichever model is used."""
     suspects: int = 0
-    """The number of images that seem to be of no class, where it is too many to be chance."""
+    """The number of images that seem to be of no class, and that the verdict left out."""
 
 
 class Verdicts(Record):

@@ -9,46 +9,44 @@ from pcam.data.batches import RoundData
 from pcam.methods import find_method
 from pcam.methods.base import Method
 from pcam.model import load
-from pcam.recipe.adapted_model import Groundwork, Recipe, method_training
+from pcam.recipe.adapted_model import Groundwork, Recipe, finish_training, method_training
 from pcam.recipe.explaining import explain
+from pcam.teachers.teaching import Teaching
 from pcam.training.settings import TrainingSettings
 
 from ..store import layout
 from ..store.explanations import write_explanations
 from ..store.judging import read_judge
-from ..store.pairs import PAIRING_FILE, PairingRecord, Pairs, PseudoLabels
+from ..store.pairs import Pairs, PseudoLabels
 from ..store.plans import MethodPlan
-from ..store.runs import Predictions
 from ..store.stage import Stage
-from .inputs import read_backbone, read_task, reference_settings
+from .inputs import read_backbone, reference_settings
+from .predictions import write_predictions
 from .processes import process_group, runtime_of
 from .resumable import trained, write_record
-from .teaching import read_teaching
+from .teaching import read_teaching, write_beliefs
 
 
 def adapt(stage: Stage, run: layout.Run, plan: MethodPlan) -> None:
     runtime = runtime_of(stage)
     with process_group(runtime):
-        task = read_task(stage, run.source, run.target)
-        training = method_training(_recipe(plan), task, _groundwork(stage, run), run.seed, runtime)
+        task, teaching = read_teaching(stage, run)
+        groundwork = _groundwork(stage, run, teaching)
+        training = method_training(_recipe(plan), task, groundwork, run.seed, runtime)
         with trained(stage, training, [run], run.title, **run._asdict()) as trainer:
             inference, reference = trainer.inference, training.task.reference
             assert inference and reference and trainer.round_data
+            beliefs = finish_training(training, trainer, teaching)
             within_boxes = reference(inference.boxes)
             loader = runtime.loader(training.model.card.preprocessing)
             explanations = explain(trainer.method, task, trainer.round_data, loader)
             if ranks.rank() == 0:
                 training.model.save(run.model)
                 write_record(run.record, training, trainer)
-                Predictions.write(
-                    run.record,
-                    probabilities=inference.probabilities,
-                    unknown=[float("nan")] * len(inference.features),
-                    features=inference.features,
-                    reference=within_boxes,
-                    box=inference.boxes,
-                    round_labels=torch.stack(trainer.round_labels, dim=1),
+                write_predictions(
+                    run, training.model, inference, within_boxes, trainer.round_labels
                 )
+                write_beliefs(run, teaching, beliefs)
                 write_explanations(run.record, explanations)
 
 
@@ -59,9 +57,8 @@ def _recipe(plan: MethodPlan) -> Recipe:
     return Recipe(plan.base, kind, settings, training, plan.resolution)
 
 
-def _groundwork(stage: Stage, run: layout.Run) -> Groundwork:
+def _groundwork(stage: Stage, run: layout.Run, teaching: Teaching | None) -> Groundwork:
     own = stage.input(layout.own_backbone(run.method))
-    teachers = PairingRecord.read(stage.input(run.pairs) / PAIRING_FILE).teachers
     return Groundwork(
         load(layout.source_model(run.source, run.seed)),
         read_backbone(stage),
@@ -69,7 +66,7 @@ def _groundwork(stage: Stage, run: layout.Run) -> Groundwork:
         read_judge(layout.features(run.source, run.target, run.seed)),
         reference_settings(stage),
         _first_round(run.pairs),
-        read_teaching(stage, run, teachers) if teachers else None,
+        teaching,
     )
 
 

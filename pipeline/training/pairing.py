@@ -4,12 +4,14 @@ import logging
 
 import torch
 
+from pcam.data.hints import Hints
 from pcam.devices import pick_device
 from pcam.pairing.faiss_index import nearest, read_index
 from pcam.pairing.neighbours import Neighbours
 from pcam.pairing.pairs import Pairing, PairingSettings, make_pairs, taught_pairs
 
 from ..store import layout
+from ..store.domains import given_images
 from ..store.features import SourceFeatures, TargetFeatures
 from ..store.pairs import Pairs, PseudoLabels
 from ..store.params import lookup
@@ -27,13 +29,16 @@ def pair(stage: Stage, run: layout.Run, plan: PairingPlan) -> dict[str, float]:
     # On a cluster this stage holds no GPU, whatever the settings name.
     named = lookup(stage.params, "runtime.device") or "auto"
     device = pick_device(named if torch.cuda.is_available() else "cpu")
-    if plan.teachers:
+    hints = teaching = None
+    if plan.teachers or plan.unknown or given_images(stage, run.source):
         from .teaching import read_teaching  # here, as its libraries take seconds
 
-        lesson = read_teaching(stage, run, plan.teachers)()
-        pairing = taught_pairs(lesson, torch.from_numpy(ours.label), settings, device)
+        task, teaching = read_teaching(stage, run, plan)
+        hints = task.hints
+    if teaching:
+        pairing = taught_pairs(teaching(), torch.from_numpy(ours.label), settings, device, hints)
     else:
-        pairing, recall = _by_source_model(ours, theirs, settings, device)
+        pairing, recall = _by_source_model(ours, theirs, settings, device, hints)
     log.info("Kept %d of %d pairs.", len(pairing.pairs), len(pairing.candidates))
     Pairs.write(
         run.pairs,
@@ -47,7 +52,11 @@ def pair(stage: Stage, run: layout.Run, plan: PairingPlan) -> dict[str, float]:
 
 
 def _by_source_model(
-    ours: SourceFeatures, theirs: TargetFeatures, settings: PairingSettings, device: torch.device
+    ours: SourceFeatures,
+    theirs: TargetFeatures,
+    settings: PairingSettings,
+    device: torch.device,
+    hints: Hints | None,
 ) -> tuple[Pairing, dict[str, float]]:
     source, labels, target, probabilities = map(
         torch.from_numpy, (ours.features, ours.label, theirs.features, theirs.probabilities)
@@ -59,6 +68,6 @@ def _by_source_model(
         neighbours = Neighbours(of_source, of_target)
     reference = torch.from_numpy(theirs.reference) if settings.with_pretrained else None
     pairing = make_pairs(
-        source, labels, target, probabilities, settings, neighbours, reference, device
+        source, labels, target, probabilities, settings, neighbours, reference, device, hints
     )
     return pairing, recall

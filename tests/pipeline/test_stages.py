@@ -3,6 +3,7 @@
 import json
 import os
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -86,6 +87,10 @@ def test_a_few_labels_are_scored_with_an_interval():
         "mean_class_accuracy": 50,
         "unscored": 15,
         "confusion": [[0, 1, 1], [1, 1, 2]],
+        "foreign": None,
+        "calibration_error": pytest.approx(100 / 3),
+        "reliability": [[100, pytest.approx(200 / 3), 3]],
+        "coverage": ANY,
     }
 
 

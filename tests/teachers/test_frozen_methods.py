@@ -57,7 +57,9 @@ def user(tmp_path_factory, encoders):
 def test_teachers_work_only_when_asked_and_then_retrain_nothing(user):
     assert not user.encoded_unasked
     training = {each for each in stages_run(user.output) if each.startswith(("pretrain", "adapt"))}
-    assert training == {"adapt@task0-teacher-0", "adapt@task0-zero_shot-0", "adapt@task0-pcam-0"}
+    # The source model's stage trains nothing. It only takes its temperature from the teachers.
+    methods = ("teacher", "zero_shot", "pcam", "source_only")
+    assert training == {f"adapt@task0-{name}-0" for name in methods}
 
 
 def test_both_sources_are_trained_on_with_their_classes_joined(user):

@@ -4,10 +4,14 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional as F
 
-from pcam.teachers.fusion import Evidence, adapted_head, fused_head, probe, trust_in_names
+from pcam.teachers.fusion import Evidence, fuse, probe, trust_in_names
 from tests.tiny import assert_close
 
 LABELS = torch.tensor([0] * 30 + [1] * 20 + [2] * 10)
+
+
+def fused_head(evidence, labels):
+    return fuse(evidence, labels).fused
 
 
 def domain(seed, noise=0.5, shift=0.0):
@@ -46,7 +50,7 @@ def test_the_fused_head_adds_log_probabilities_and_wrong_names_do_no_harm():
 def test_the_targets_neighbourhoods_mend_a_shift():
     evidence = Evidence(domain(0, noise=0.15), domain(1, noise=0.15, shift=0.8), None)
     before, after = (
-        int((fit([evidence], LABELS)(evidence.target).argmax(dim=1) != LABELS).sum())
-        for fit in (fused_head, adapted_head)
+        int((head(evidence.target).argmax(dim=1) != LABELS).sum())
+        for head in fuse([evidence], LABELS)[1:]
     )
     assert (before >= 3, after) == (True, 0)

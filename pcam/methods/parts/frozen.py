@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pcam.methods.base import Inference, Predictor, Weights, whole_images
 from pcam.settings import Settings
 from pcam.teachers.encoders import Encoder
-from pcam.teachers.fusion import Evidence, Head
+from pcam.teachers.fusion import Evidence, Fusion, Head
 from pcam.teachers.settings import EncoderCard
 from pcam.vit.architecture import Architecture
 
@@ -41,7 +41,8 @@ class FrozenMethod(Predictor):
         return list(cards)
 
     @classmethod
-    def fit(cls, evidence: Sequence[Evidence], source_labels: Tensor) -> Head:
+    def fit(cls, evidence: Sequence[Evidence], fusion: Fusion) -> Head:
+        """`evidence` is that of the chosen teachers, and `fusion` that of all."""
         raise NotImplementedError
 
     def infer(self, images: Tensor) -> Inference:

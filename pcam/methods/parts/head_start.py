@@ -8,6 +8,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from pcam import ranks
+from pcam.data.hints import NO_LABEL
 from pcam.methods.base import Inference
 from pcam.teachers.fusion import fit_change
 from pcam.vit.architecture import heads
@@ -25,7 +26,7 @@ def start_head(
     labels = torch.cat([source_labels, pseudo_labels])
     length = features.norm(dim=1).mean()  # the penalty suits unit features
     change = ranks.from_first(
-        fit_change(features / length, logits, labels, torch.ones(len(labels)))
+        fit_change(features / length, logits, labels.clamp(min=0), (labels != NO_LABEL).float())
     )
     for head in heads(vit):  # a distilled ViT averages two heads, and their features too
         assert isinstance(head, nn.Linear)

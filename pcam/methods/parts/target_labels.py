@@ -12,7 +12,7 @@ def first_labels(method: Method, task: Task, loader: Loader, settings: LabelSett
     target = method.predict_domain(task.target, loader)
     if not task.teacher:
         return next_labels(task, settings, RoundData(), target)
-    labels = taught_labels(task.teacher(None, None), settings)
+    labels = taught_labels(task.teacher(None, None), settings, task.hints)
     source = method.predict_domain(task.source, loader)
     start_head(method.vit, source, task.source_labels, target, labels)
     return RoundData(pseudo_labels=labels)
@@ -25,5 +25,5 @@ def next_labels(
     if task.teacher:
         return previous
     pretrained = task.reference(None) if settings.with_pretrained and task.reference else None
-    labels = pseudo_label(target.features, target.probabilities, settings, pretrained)
+    labels = pseudo_label(target.features, target.probabilities, settings, pretrained, task.hints)
     return RoundData(pseudo_labels=labels)

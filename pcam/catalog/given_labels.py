@@ -1,0 +1,88 @@
+"""Target images whose labels training may use. They join the source."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+
+from pcam.catalog.cells import plain_text
+from pcam.catalog.classes import join_classes
+from pcam.catalog.domain import Domain, valid_text
+from pcam.catalog.entries import Entry, Listing
+from pcam.catalog.find import find_images
+from pcam.catalog.inventory import ImageRecord, inspect_images
+from pcam.catalog.names import spelling_key
+from pcam.errors import UserError
+from pcam.unknown import means_unknown
+
+log = logging.getLogger(__name__)
+
+
+def labelled_entries(path: Path) -> list[Entry]:
+    if entries := [entry for entry in find_images(path).entries if entry.label]:
+        return entries
+    raise UserError(
+        f"No image in {path} has a label. Fill in its `label` column, or give the file that the "
+        "labelling page saved."
+    )
+
+
+def with_given_labels(source: Domain, paths: Sequence[Path], mapping: Mapping[str, str]) -> Domain:
+    """An image's last file decides its label. One that is marked unknown gets none."""
+    if not paths:
+        return source
+    classes, given = list(source.summary["classes"]), dict[str, ImageRecord]()
+    for path in paths:
+        for image in _read(path, classes, mapping):
+            given[image.sha256] = image
+            if image.entry.label is not None and image.entry.label not in classes:
+                _announce(image.entry.label, classes, path)
+                classes.append(image.entry.label)
+    images = [image for image in source.images if image.sha256 not in given] + [*given.values()]
+    images.sort(key=lambda image: (image.sha256, image.entry.name))
+    counts = Counter(image.entry.label for image in images if image.entry.label is not None)
+    summary = source.summary.copy()
+    summary["classes"] = dict(sorted(counts.items()))
+    return Domain(images, summary, frozenset(given))
+
+
+def _read(path: Path, classes: Sequence[str], mapping: Mapping[str, str]) -> Iterator[ImageRecord]:
+    listing = Listing(labelled_entries(path))
+    try:
+        images = inspect_images(listing, max_unreadable=0).images
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    typed = [plain_text(valid_text(image.entry.label) or "") for image in images]
+    # People type one class in several ways, and each spelling must find it.
+    new: dict[str, str] = {}
+    meant = {name: _meant(name, classes, mapping, new) for name in sorted(set(typed))}
+    if all(name.isdecimal() for name in meant) and not set(meant.values()) & set(classes):
+        raise UserError(
+            f"The labels of {path} are numbers, and none is a class of the source. Write the "
+            "classes' names, or set data.class_mapping."
+        )
+    seen: dict[str, str | None] = {}
+    for image, name in zip(images, typed, strict=True):
+        if seen.setdefault(image.sha256, meant[name]) != meant[name]:
+            raise UserError(f"{path} gives {image.entry.name} two labels. Keep one.")
+        yield replace(image, entry=replace(image.entry, label=meant[name]))
+
+
+def _meant(
+    name: str, classes: Sequence[str], mapping: Mapping[str, str], new: dict[str, str]
+) -> str | None:
+    number = join_classes(classes, [name], mapping).index.get(name)
+    if number is not None:
+        return classes[number]
+    if name.isdecimal():
+        same = [each for each in classes if each.isdecimal() and int(each) == int(name)]
+        if len(same) == 1:  # a spreadsheet drops leading zeros
+            return same[0]
+    return None if means_unknown(name) else new.setdefault(spelling_key(name), name)
+
+
+def _announce(name: str, classes: Sequence[str], path: Path) -> None:
+    near = "".join(f" If you meant '{n}', mend it." for n in get_close_matches(name, classes, 1))
+    log.warning("'%s' in %s is no class of the source, and becomes a new one.%s", name, path, near)

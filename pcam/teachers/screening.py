@@ -1,0 +1,63 @@
+"""Which target images are of no source class.
+
+An image of a class resembles that class more than it does the runner-up. A foreign one resembles
+its best class only about as much as the others do their second best, so the runners-up show where
+foreign images would lie even when there are none.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from pcam.data.batches import Task
+from pcam.pseudo_labels.propagation import centred, class_directions, smoothed
+from pcam.teachers.fusion import Evidence, trust_in_names
+
+_NEAREST = 3
+_NAMES_WEIGHT = 4
+_SMOOTHING = 0.9
+_TYPICAL = 0.8
+_CUT = 0.5
+_BLOCK = 2048
+
+
+def screened(task: Task, evidence: Sequence[Evidence]) -> Task:
+    """With the likely foreign images in its hints, if those allow for any."""
+    if task.hints is None or task.hints.foreign is None:
+        return task
+    return replace(task, hints=task.hints.screened(seems_foreign(evidence, task.source_labels)))
+
+
+def seems_foreign(evidence: Sequence[Evidence], labels: Tensor) -> Tensor:
+    likeness = torch.stack([_likeness(each, labels) for each in evidence]).sum(dim=0)
+    (best, second), guessed = likeness.topk(2).values.T, likeness.argmax(dim=1)
+    directions = class_directions([each.target for each in evidence], likeness.shape[1])
+    lead = smoothed(directions, best - (second + second.mean()) / 2, _SMOOTHING)
+    # Some classes are harder to see than others, but foreign images can fill a class of their own.
+    typical = torch.full_like(lead, float(lead.quantile(_TYPICAL)))
+    for label in guessed.unique():
+        typical[guessed == label] += lead[guessed == label].quantile(_TYPICAL)
+    return lead < _CUT * typical / 2
+
+
+def _likeness(evidence: Evidence, labels: Tensor) -> Tensor:
+    """(images, classes): to each class's nearest source images, and to its name."""
+    source, target = centred(evidence.source), centred(evidence.target)
+    classes = (source[labels == label] for label in range(int(labels.max()) + 1))
+    likeness = _standardised(torch.stack([_nearest(each, target) for each in classes], dim=1))
+    if evidence.names is not None:
+        trust = trust_in_names(evidence.source, labels, evidence.names)
+        likeness += _NAMES_WEIGHT * trust * _standardised(evidence.target @ evidence.names.T)
+    return likeness
+
+
+def _nearest(members: Tensor, target: Tensor) -> Tensor:
+    count = min(_NEAREST, len(members))
+    blocks = ((block @ members.T).topk(count).values for block in target.split(_BLOCK))
+    return torch.cat([each.mean(dim=1) for each in blocks])
+
+
+def _standardised(values: Tensor) -> Tensor:
+    return (values - values.mean()) / values.std().clamp(min=1e-6)
