@@ -120,12 +120,23 @@ def _parser() -> ArgumentParser:
         "--out", metavar="FILE.csv", type=Path, required=True, help="gets path,label,confidence"
     )
     predict.add_argument(
-        "--batch-size", metavar="N", type=int, default=32, help="images at a time (default: 32)"
-    )
-    predict.add_argument(
         "--boxes", action="store_true", help="add the box that the model looked at, in pixels"
     )
-    predict.add_argument("--device", default="auto", help="auto (default), cpu, cuda[:N] or mps")
+    predict.add_argument("--probabilities", action="store_true", help="add a column for each class")
+
+    evaluate = _command(commands, "evaluate", "Score a model on labelled images.")
+    evaluate.add_argument("model", metavar="MODEL", type=Path, help=_MODEL)
+    evaluate.add_argument("path", metavar="PATH", type=Path, help=f"labelled images: {_IMAGES}")
+    evaluate.add_argument("--json", dest="as_json", action="store_true", help="print all, as JSON")
+    for command in (predict, evaluate):
+        command.add_argument(
+            "--batch-size", metavar="N", type=int, default=32, help="images at a time (default: 32)"
+        )
+        command.add_argument(
+            "--device", default="auto", help="auto (default), cpu, cuda[:N] or mps"
+        )
+
+    _add_suggest(_command(commands, "suggest", "Pick the target images most worth labelling."))
 
     export = _command(commands, "export", "Write a model as ONNX, checked against PyTorch.")
     export.add_argument("model", metavar="MODEL", type=Path, help=_MODEL)
@@ -136,6 +147,29 @@ def _parser() -> ArgumentParser:
     _command(commands, "publish", "Send this workspace's results to MLflow. Safe to repeat.")
     _add_cluster(_command(commands, "cluster", "Run this workspace's stages on several machines."))
     return parser
+
+
+def _add_suggest(parser: ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="DIR", type=Path, help="a workspace that has been run")
+    parser.add_argument(
+        "--out",
+        metavar="FILE.csv",
+        type=Path,
+        required=True,
+        help="gets path,label,guess. FILE.html, beside it, is a page for filling in the labels",
+    )
+    parser.add_argument(
+        "--count", metavar="N", type=int, default=30, help="images to pick (default: 30)"
+    )
+    parser.add_argument(
+        "--random",
+        dest="at_random",
+        action="store_true",
+        help="pick a random sample, to measure accuracy with `pcam evaluate`",
+    )
+    parser.add_argument(
+        "--target", metavar="NAME", help="a target's name in params.yaml, if there are several"
+    )
 
 
 def _add_cluster(parser: ArgumentParser) -> None:

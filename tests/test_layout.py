@@ -15,7 +15,7 @@ from tests.workspaces import ROOT
 LAYERS = [
     "pipeline.cli pipeline.flows",
     "pipeline.commands",
-    "pipeline.stages pipeline.cluster",
+    "pipeline.stages pipeline.cluster pipeline.labelling",
     "pipeline.training pipeline.reporting pipeline.tracking",
     "pipeline.config",
     "pipeline.store pipeline.process",

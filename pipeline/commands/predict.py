@@ -15,16 +15,29 @@ from pcam.errors import UserError
 from pcam.files import replacing
 from pcam.model import load
 from pcam.progress import track
+from pcam.unknown import UNKNOWN
 
 from ..reporting.spreadsheet import path_cell, text_cell
 
 log = logging.getLogger(__name__)
 
 
-def run(model: Path, path: Path, out: Path, batch_size: int, boxes: bool, device: str) -> None:
+def run(
+    model: Path,
+    path: Path,
+    out: Path,
+    batch_size: int,
+    boxes: bool,
+    device: str,
+    probabilities: bool = False,
+) -> None:
     if out.is_dir() or out.resolve() == path.resolve():
         raise UserError(f"--out cannot be {out}. Name a CSV file other than the input.")
     classifier = load(model).to(pick_device(device))
+    # The prefix keeps a class from taking another column's name, or from starting a formula.
+    columns = {f"probability_{name}": name for name in classifier.classes if probabilities}
+    if classifier.card.unknown:
+        columns["unknown"] = UNKNOWN
     waiting: deque[Entry] = deque()
     written = skipped = 0
 
@@ -44,11 +57,12 @@ def run(model: Path, path: Path, out: Path, batch_size: int, boxes: bool, device
     with _opened(out) as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(
-            ["path", "label", "confidence", *["left", "top", "right", "bottom"] * boxes]
+            ["path", "label", "confidence", *["left", "top", "right", "bottom"] * boxes, *columns]
         )
         for each in track(classifier.stream(paths(), batch_size, skip), "predicting"):
             name, box = path_cell(waiting.popleft().name), each.box if boxes else ()
-            writer.writerow([name, text_cell(each.label), f"{each.confidence:.6f}", *box])
+            chances = (f"{each.probabilities[answer]:.6f}" for answer in columns.values())
+            writer.writerow([name, text_cell(each.label), f"{each.confidence:.6f}", *box, *chances])
             written += 1
         if not written:
             raise UserError(f"{path} holds no readable image. `pcam check` shows what is there.")

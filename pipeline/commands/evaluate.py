@@ -1,0 +1,90 @@
+"""`pcam evaluate`."""
+
+import json
+import logging
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pcam.catalog import Entry, find_images
+from pcam.catalog.cells import plain_text
+from pcam.catalog.domain import valid_text
+from pcam.data.images import ImageError
+from pcam.devices import pick_device
+from pcam.errors import UserError
+from pcam.evaluation.assessment import Assessment, LeftOut
+from pcam.evaluation.scoring import UNLABELLED, score, true_numbers
+from pcam.hashing import file_hash
+from pcam.model import GIVEN_IMAGES, Classifier, load
+from pcam.progress import track
+
+log = logging.getLogger(__name__)
+
+
+def run(model: Path, path: Path, as_json: bool, batch_size: int, device: str) -> None:
+    classifier, entries = load(model).to(pick_device(device)), find_images(path).entries
+    labelled = [entry for entry in entries if entry.label is not None]
+    if not labelled:
+        raise UserError(
+            f"{path} holds no labelled image. Give a folder of class folders, or a table whose "
+            "column `label` is filled in. The page of `pcam suggest` saves one as a download."
+        )
+    labels = [plain_text(valid_text(entry.label) or "") for entry in labelled]
+    # Before any image is left out, as which names join depends on all of them.
+    truth, classes = true_numbers(labels, classifier.classes, {}), classifier.classes
+    if (truth == UNLABELLED).all():
+        raise UserError(
+            f"No label in {path} is a class of the model's, so there is no accuracy. It has "
+            f"{_some(labels)}, and the model has {_some(classes)}. Label images of those classes, "
+            "by those names."
+        )
+    given = set(classifier.card.provenance.get(GIVEN_IMAGES) or ())
+    unseen = [row for row, entry in enumerate(labelled) if not _is_among(entry.path, given)]
+    read, probabilities = _predict(classifier, [labelled[row] for row in unseen], batch_size)
+    rows = [unseen[place] for place in read]
+    left_out = LeftOut(
+        unlabelled=len(entries) - len(labelled),
+        trained_on=len(labelled) - len(unseen),
+        unreadable=len(unseen) - len(rows),
+    )
+    scores = score(truth[rows], probabilities, len(classes))
+    if scores is None:
+        raise UserError(
+            f"{path} has no image of the model's classes left to score. "
+            f"{' '.join(left_out.sentences())} Label other images, such as those that "
+            "`pcam suggest DIR --random` picks."
+        )
+    scored = [labels[row] for row in rows]
+    found = Assessment.of(scores, scored, truth[rows], probabilities, classes, left_out)
+    print(json.dumps(found.model_dump(), indent=2) if as_json else found.text())
+
+
+def _is_among(path: Path, hashes: set[str]) -> bool:
+    try:
+        return bool(hashes) and file_hash(path) in hashes
+    except OSError:  # reported when it is decoded
+        return False
+
+
+def _predict(
+    classifier: Classifier, entries: Sequence[Entry], batch_size: int
+) -> tuple[list[int], np.ndarray]:
+    """The places of the readable images, and a row of probabilities for each of those."""
+    places = {str(entry.path): place for place, entry in enumerate(entries)}
+    probabilities = np.empty((len(entries), len(classifier.answers)), np.float32)
+    read: list[int] = []
+
+    def skip(error: ImageError) -> None:
+        log.warning("Skipped %s: %s.", error.name, error.reason)
+
+    for each in track(classifier.stream(places, batch_size, skip), "evaluating", len(places)):
+        probabilities[len(read)] = list(each.probabilities.values())
+        read.append(places[str(each.path)])
+    return read, probabilities[: len(read)]
+
+
+def _some(names: Collection[str], limit: int = 5) -> str:
+    distinct = sorted(set(names))
+    more = len(distinct) - limit
+    return ", ".join(map(repr, distinct[:limit])) + f" and {more:,} more" * (more > 0)

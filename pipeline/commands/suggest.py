@@ -1,0 +1,33 @@
+"""`pcam suggest`."""
+
+import shlex
+from pathlib import Path
+
+from pcam.errors import UserError
+
+from ..labelling.label_file import refuse_to_lose_labels, write_label_file
+from ..labelling.page import refuse_other_page, write_page
+from ..labelling.questions import choose_questions
+
+
+def run(folder: Path, out: Path, count: int, at_random: bool, target: str | None) -> None:
+    if out.suffix.lower() != ".csv":
+        raise UserError(f"--out cannot be {out}. Name a CSV file, such as labels.csv.")
+    page = out.with_suffix(".html")
+    refuse_to_lose_labels(out)
+    refuse_other_page(page)
+    questions = choose_questions(folder, target, count, at_random)
+    if at_random:
+        command = ["pcam", "evaluate", str(folder / questions.model)]
+    else:
+        command = ["pcam", "run", str(folder), "--target-labels"]
+    write_page(page, questions, out.name, shlex.join(command))
+    write_label_file(out, questions.images)
+
+    found = len(questions.images)
+    kind = "drawn at random" if at_random else "most worth labelling"
+    fewer = f" There are no more to choose from, so it is not {count}." * (found < count)
+    print(f"Wrote {out}, with {found} image{'s' * (found > 1)} {kind}.{fewer}")
+    print(f"Label:  open {shlex.quote(str(page))} in a browser, and save its file over {out}")
+    print(f"        or fill in the column `label` of {out} yourself")
+    print(f"Then:   {shlex.join([*command, str(out)])}")

@@ -1,0 +1,91 @@
+"""The page for labelling, which holds its images, style and script."""
+
+import base64
+import hashlib
+import io
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from pcam.data.images import ImageError, decode_image, read_bytes
+from pcam.errors import UserError
+from pcam.files import replacing
+from pcam.hashing import digest
+from pcam.progress import track
+from pcam.unknown import UNKNOWN
+
+from .label_file import HEADER
+from .questions import Question, Questions
+
+_MARK = '<meta name="generator" content="pcam suggest">'
+_SIDE, _EXAMPLE_SIDE = 512, 112
+_LIKELY = 9
+"""One class for each of the keys 1 to 9."""
+
+
+def write_page(path: Path, questions: Questions, file_name: str, command: str) -> None:
+    """`command` is what to run next, up to the saved file's path."""
+    classes = [
+        {"name": name, "examples": _examples(paths)}
+        for name, paths in track(questions.examples.items(), "classes", len(questions.examples))
+    ]
+    images = [_image(each) for each in track(questions.images, "images", len(questions.images))]
+    asked = [(str(each.path), each.sha256) for each in questions.images]
+    content = {
+        # Browsers give all local files one storage.
+        "key": f"pcam-labels-{digest([asked, list(questions.examples)])}",
+        "fileName": file_name,
+        "header": HEADER,
+        "unknown": UNKNOWN,
+        "classes": classes,
+        "images": images,
+    }
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined
+    )
+    text = environment.get_template("page.html.jinja").render(content=content, command=command)
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def refuse_other_page(path: Path) -> None:
+    if path.exists() and not (path.is_file() and _MARK.encode() in path.read_bytes()[:500]):
+        raise UserError(f"{path} exists, and would be overwritten. Give --out another name.")
+
+
+def _image(question: Question) -> dict[str, object]:
+    remedy = "Put it back, or run `pcam run` on the workspace again."
+    try:
+        content = read_bytes(question.path)
+    except ImageError as error:
+        raise ImageError(error.name, error.reason, remedy) from None
+    if hashlib.sha256(content).hexdigest() != question.sha256:
+        raise UserError(f"{question.path} has changed since the workspace was run. {remedy}")
+    return {
+        # Absolute, as the browser decides where the saved file goes.
+        "path": question.path.as_posix(),
+        # Without its folders, which may be named after classes.
+        "name": question.path.name,
+        "picture": _picture(content, question.path, _SIDE),
+        "guess": question.guess,
+        "likely": np.argsort(-question.probabilities, kind="stable")[:_LIKELY].tolist(),
+    }
+
+
+def _examples(paths: list[Path]) -> list[str]:
+    pictures = []
+    for path in paths:
+        with suppress(ImageError):  # labelling can do without the source
+            pictures.append(_picture(read_bytes(path), path, _EXAMPLE_SIDE))
+    return pictures
+
+
+def _picture(content: bytes, path: Path, side: int) -> str:
+    image, file = decode_image(content, str(path), min_side=side), io.BytesIO()
+    image.thumbnail((side, side))
+    # The page enlarges a tiny image, and would enlarge JPEG's blocks with it.
+    kind = "png" if max(image.size) <= 64 else "jpeg"
+    image.save(file, kind, quality=80)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"
