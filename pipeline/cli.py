@@ -69,6 +69,21 @@ def _parser() -> ArgumentParser:
         help="labelled target images, never adapted on",
     )
     run.add_argument(
+        "--target-labels",
+        dest="target_labels",
+        metavar="PATH",
+        type=Path,
+        action="append",
+        default=[],
+        help="labelled target images to train on, such as the file of `pcam suggest` filled in",
+    )
+    run.add_argument(
+        "--unknown",
+        dest="unknown",
+        action="store_true",
+        help="the target may hold images of no source class; models then answer (unknown)",
+    )
+    run.add_argument(
         "--preset", metavar="NAME", help=f"{presets} (default: cpu or gpu, by this machine)"
     )
     run.add_argument(
