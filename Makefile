@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 .PHONY: run test test-cluster lint
 
 run: .venv/.product
-	$(BIN)/dvc repro
+	$(BIN)/python -m pipeline.process.reproducing
 	@echo
 	@cat reports/summary.txt
 	@echo

@@ -1,12 +1,8 @@
 """`pcam run`: `init`, the given settings, then `dvc repro`."""
 
 import logging
-import os
 import re
 import shlex
-import subprocess
-import sys
-import tempfile
 from collections.abc import Sequence
 from contextlib import chdir
 from pathlib import Path
@@ -23,8 +19,7 @@ from ..config.editing import ParamsEditor, differences
 from ..config.studies import study_text
 from ..config.watching import check_data_paths, check_watched, needed_watches, outside_methods
 from ..config.workspace import refuse_clashes, set_up
-from ..process.lifetime import end_with_parent
-from ..process.messages import MISTAKE_FILE
+from ..process.reproducing import reproduce
 from ..store import layout
 from ..store.method_code import folders_of, is_installed, look_in
 from ..store.params import all_runs, read_params
@@ -78,7 +73,7 @@ def run(
         keep_earlier_models(folder)
     for line in differences(before, editor.values) if before else ():
         log.info("  %s", line)
-    _reproduce(folder)
+    reproduce(folder)
     _show_results(folder)
 
 
@@ -123,20 +118,6 @@ def _find_outside_methods(editor: ParamsEditor, folder: Path) -> None:
     seen = {(folder / each).resolve() for each in (".", *known)}
     if new := [str(each) for each in wanted if each not in seen]:
         editor.set("method_folders", [*new, *known])
-
-
-def _reproduce(folder: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        mistake = Path(scratch, "mistake")
-        python = os.environ.get("PCAM_PYTHON") or sys.executable
-        environment = os.environ | {MISTAKE_FILE: str(mistake), "PCAM_PYTHON": python}
-        command = [sys.executable, "-P", "-m", "dvc", "repro"]
-        done = subprocess.run(command, cwd=folder, env=environment, preexec_fn=end_with_parent)
-        if mistake.exists():
-            raise UserError(mistake.read_text(encoding="utf-8"))
-    if done.returncode:
-        log.info("The pipeline failed, for the reason above. Running it again resumes.")
-        raise SystemExit(1)
 
 
 def _show_results(folder: Path) -> None:

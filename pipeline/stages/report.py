@@ -1,5 +1,8 @@
 """Gathers every run's results in reports/."""
 
+import os
+
+from ..process.reproducing import CALLER_SHOWS_RESULTS
 from ..reporting.pages import write_pages
 from ..reporting.paper_tables import paper_tables
 from ..reporting.summary import summary
@@ -25,4 +28,5 @@ def run(stage: Stage) -> None:
     write_pages(layout.REPORTS, results, tables, notes)
     text = summary(results, notes)
     (layout.REPORTS / "summary.txt").write_text(text + "\n", "utf-8", "backslashreplace")
-    print(text)
+    if CALLER_SHOWS_RESULTS not in os.environ:
+        print(text)
