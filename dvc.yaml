@@ -295,6 +295,7 @@ stages:
       - out/features/${item.task.source}/${item.task.target}
       - out/index/domains/${item.task.source}
       - out/index/domains/${item.task.target}
+      - out/models/${item.task.source}/${item.task.target}
       - out/pairs/${item.task.source}/${item.task.target}
       - out/runs/${item.task.source}/${item.task.target}
     params:

@@ -2,6 +2,7 @@
 
 from ..reporting.figures.charts import feature_charts, training_charts
 from ..reporting.figures.class_charts import class_charts
+from ..reporting.figures.confidence_charts import confidence_charts
 from ..reporting.figures.galleries import galleries
 from ..reporting.figures.outputs import RunOutputs, TaskOutputs
 from ..reporting.markup import render
@@ -14,11 +15,17 @@ def run(stage: Stage, source: str, target: str) -> None:
     for path in (layout.index(source), layout.index(target), layout.features(source, target, seed)):
         stage.input(path)
     baseline = layout.Run(source, target, layout.BASELINE, seed)
-    task = TaskOutputs(baseline, stage.param("data.class_mapping"))
+    task = TaskOutputs(baseline, stage.param("data.class_mapping"), stage.param("methods"))
     for method in stage.param("methods"):
         outputs = RunOutputs(baseline._replace(method=method), task)
-        stage.input(outputs.run.record)
-        charts = [*training_charts(outputs), *feature_charts(outputs), *class_charts(outputs)]
+        for path in (outputs.run.record, outputs.run.model, outputs.run.evaluation):
+            stage.input(path)
+        charts = [
+            *confidence_charts(outputs.evaluation),
+            *class_charts(outputs),
+            *training_charts(outputs),
+            *feature_charts(outputs),
+        ]
         content = {
             "title": outputs.run.title,
             "charts": charts,

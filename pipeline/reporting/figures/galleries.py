@@ -1,4 +1,4 @@
-"""The images themselves: pairs, heat maps and doubts."""
+"""The images themselves: foreign ones, pairs, heat maps and doubts."""
 
 import io
 from collections.abc import Iterator, Sequence
@@ -8,20 +8,25 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
+from pcam.evaluation.scoring import UNLABELLED
 from pcam.explanations import HeatMaps
 
 from ...store.pairs import Pairs, PseudoLabels
 from .drawing import data_address
+from .grouping import groups_of
 from .outputs import RunOutputs, spread
 
 _SIDE = 160
-_PAIRS, _DOUBTS = 4, 8
+_PAIRS, _DOUBTS, _TYPICAL = 4, 8, 4
+_LEAST_SUSPECT_SHARE = 0.1
 _WHOLE = (0.0, 0.0, 1.0, 1.0)
 
 
 class Card(NamedTuple):
     images: list[Image.Image]
     caption: str
+    names: list[str]
+    """Each image's file, or the one file of which all are views."""
 
     @property
     def addresses(self) -> Iterator[str]:
@@ -38,6 +43,7 @@ class Gallery(NamedTuple):
 
 
 def galleries(outputs: RunOutputs) -> Iterator[Gallery]:
+    yield from _foreign(outputs)
     if known := outputs.explanations:
         for figure in (each for each in known.figures if isinstance(each, HeatMaps)):
             yield _heat_maps(outputs, figure, known.explained_rows)
@@ -45,9 +51,35 @@ def galleries(outputs: RunOutputs) -> Iterator[Gallery]:
             yield _cropped_pairs(outputs, known.cropped_pairs)
     if Pairs(outputs.run.pairs).file.exists():
         yield from _pairs(outputs)
-    rows = np.argsort(outputs.predictions.probabilities.max(axis=1), kind="stable")[:_DOUBTS]
-    cards = [Card([_view(outputs, "target", row)], _caption(outputs, row)) for row in rows]
+    rows = np.argsort(outputs.probabilities.max(axis=1), kind="stable")[:_DOUBTS]
+    cards = [_card(outputs, [("target", row)], _caption(outputs, row)) for row in rows]
     yield Gallery("The least confident images", "With the prediction and its probability.", cards)
+
+
+def _foreign(outputs: RunOutputs) -> Iterator[Gallery]:
+    task, beliefs = outputs.task, outputs.task.beliefs
+    if outputs.probabilities.shape[1] > len(task.classes):
+        marked = outputs.predicted == len(task.classes)
+        title, note = "Images called unknown", "This model calls {} of the {} images unknown."
+    elif beliefs and beliefs.foreign.mean() >= _LEAST_SUSPECT_SHARE:
+        marked, title = beliefs.foreign, "Images that seem to be of no class"
+        note = "The teachers doubt that {} of the {} images are of any class. This model cannot "
+        note += "say unknown, so it gives each of them a class."
+    else:
+        return
+    if not len(rows := np.flatnonzero(marked)):
+        return
+    groups = groups_of((beliefs.directions if beliefs else task.target.reference)[rows])
+    cards = [
+        _card(
+            outputs,
+            [("target", row) for row in rows[group[:_TYPICAL]]],
+            f"Group {number}: {len(group)} image{'s' * (len(group) > 1)}",
+        )
+        for number, group in enumerate(groups, start=1)
+    ]
+    note = note.format(len(rows), len(marked))
+    yield Gallery(title, f"{note} Like images are grouped, and the most typical are shown.", cards)
 
 
 def _heat_maps(outputs: RunOutputs, figure: HeatMaps, rows: np.ndarray) -> Gallery:
@@ -60,20 +92,18 @@ def _heat_maps(outputs: RunOutputs, figure: HeatMaps, rows: np.ndarray) -> Galle
             corners = (inner.reshape(2, 2) - outer[:2]) / (outer[2:] - outer[:2])
             places = (corners.ravel() * (_SIDE - 1)).round().tolist()
             ImageDraw.Draw(view).rectangle(places, outline="#35f0ff", width=3)
-        cards.append(
-            Card([_view(outputs, "target", row, boxes[0]), *views], _caption(outputs, row))
-        )
+        views.insert(0, _view(outputs, "target", row, boxes[0]))
+        cards.append(Card(views, _caption(outputs, row), [outputs.task.name("target", row)]))
     return Gallery(figure.title, figure.note, cards)
 
 
 def _cropped_pairs(outputs: RunOutputs, pairs: np.ndarray) -> Gallery:
     task, cards = outputs.task, []
     for source, target in pairs:
-        views = [
-            _view(outputs, role, row, outputs.boxes[role][row])
-            for role, row in (("source", source), ("target", target))
-        ]
-        cards.append(Card(views, task.classes[task.source.label[source]]))
+        pair = (("source", source), ("target", target))
+        views = [_view(outputs, role, row, outputs.boxes[role][row]) for role, row in pair]
+        names = [task.name(*each) for each in pair]
+        cards.append(Card(views, task.classes[task.source.label[source]], names))
     note = "A source image and its label, then a target image, as the last round trained on them."
     return Gallery("Pairs after cropping", note, cards)
 
@@ -91,17 +121,25 @@ def _pairs(outputs: RunOutputs) -> Iterator[Gallery]:
         rows, cards = np.flatnonzero(pairs.kept == kept), []
         for row in rows[spread(len(rows), _PAIRS)]:
             source, target = pairs.source[row], pairs.target[row]
-            names = [task.classes[c] for c in (task.source.label[source], pseudo_labels[target])]
-            views = [_view(outputs, "source", source), _view(outputs, "target", target)]
-            cards.append(Card(views, f"{' and '.join(names)}, cosine {pairs.similarity[row]:.2f}"))
+            # A foreign image's pseudo-label is -1, and the last name is that of unknown.
+            labels = (task.source.label[source], pseudo_labels[target])
+            caption = " and ".join(task.answer_names[each] for each in labels)
+            caption += f", cosine {pairs.similarity[row]:.2f}"
+            cards.append(_card(outputs, [("source", source), ("target", target)], caption))
         yield Gallery(title, text, cards)
 
 
+def _card(outputs: RunOutputs, images: Sequence[tuple[str, int]], caption: str) -> Card:
+    views = [_view(outputs, *each) for each in images]
+    return Card(views, caption, [outputs.task.name(*each) for each in images])
+
+
 def _caption(outputs: RunOutputs, row: int) -> str:
-    classes, predicted = outputs.task.classes, outputs.predicted[row]
-    text = f"{classes[predicted]} ({outputs.predictions.probabilities[row, predicted]:.0%})"
-    truth = outputs.task.truth[row]
-    return text if truth in (-1, predicted) else f"{text}, truly {classes[truth]}"
+    task, predicted, truth = outputs.task, outputs.predicted[row], outputs.truth[row]
+    text = f"{task.answer_names[predicted]} ({outputs.probabilities[row, predicted]:.0%})"
+    if truth in (UNLABELLED, predicted):
+        return text
+    return f"{text}, truly {[*task.classes, task.label_names[row]][truth]}"
 
 
 def _view(

@@ -1,7 +1,7 @@
 """What the stages have stored about a task and its runs, row by row."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,40 +9,51 @@ import numpy as np
 from PIL import Image
 
 from pcam.data.images import decode_image, read_bytes
+from pcam.evaluation.scoring import UNLABELLED, true_numbers
 from pcam.explanations import Explanations
+from pcam.unknown import UNKNOWN
 
 from ...store import layout
-from ...store.domains import Files, Labels
+from ...store.domains import Files, Images, Labels
 from ...store.evaluations import EVALUATION_FILE, Evaluation
 from ...store.explanations import read_explanations
 from ...store.features import SourceFeatures, TargetFeatures
-from ...store.runs import Curves, Predictions
-from ...store.target_labels import class_numbers
+from ...store.runs import Curves, ModelFacts, Predictions, TeacherBeliefs
 
 _LEAST_SIDE = 400
 
 
 class TaskOutputs:
-    """`source` and `target` are the source model's view. Labels are -1 where unknown."""
+    """`source` and `target` are the source model's view.
 
-    def __init__(self, baseline: layout.Run, mapping: Mapping[str, str]) -> None:
+    Answers and true labels are numbered as in `pcam.evaluation.scoring`.
+    """
+
+    def __init__(
+        self, baseline: layout.Run, mapping: Mapping[str, str], methods: Sequence[str] = ()
+    ) -> None:
         self.classes = Evaluation.read(baseline.evaluation / EVALUATION_FILE).classes
+        self.answer_names = [*self.classes, UNKNOWN]
         features = layout.features(baseline.source, baseline.target, baseline.seed)
         self.source, self.target = SourceFeatures(features), TargetFeatures(features)
-        names = Labels(layout.index(baseline.target)).label
-        self.truth = class_numbers(names.tolist(), self.classes, mapping)
-        self._paths = {
-            role: Files(layout.index(name)).path
+        self.label_names = Labels(layout.index(baseline.target)).label
+        self.truth = true_numbers(self.label_names.tolist(), self.classes, mapping)
+        self.baseline_answers = Predictions(baseline.record).answer_probabilities().argmax(axis=1)
+        self.beliefs = TeacherBeliefs.of_task(baseline._replace(method=each) for each in methods)
+        self._files = {
+            role: Files(layout.index(name))
             for role, name in (("source", baseline.source), ("target", baseline.target))
         }
 
-    @property
-    def labelled(self) -> bool:
-        return bool((self.truth >= 0).any())
-
     def image(self, role: str, row: int) -> Image.Image:
-        path = os.fsdecode(self._paths[role][self.source.row[row] if role == "source" else row])
+        path = os.fsdecode(self._files[role].path[self._in_index(role, row)])
         return decode_image(read_bytes(path), path, min_side=_LEAST_SIDE)
+
+    def name(self, role: str, row: int) -> str:
+        return os.fsdecode(self._files[role].name[self._in_index(role, row)])
+
+    def _in_index(self, role: str, row: int) -> int:
+        return self.source.row[row] if role == "source" else row
 
 
 @dataclass(frozen=True)
@@ -55,8 +66,23 @@ class RunOutputs:
         return Predictions(self.run.record)
 
     @cached_property
+    def probabilities(self) -> np.ndarray:
+        return self.predictions.answer_probabilities()
+
+    @cached_property
     def predicted(self) -> np.ndarray:
-        return self.predictions.probabilities.argmax(axis=1)
+        return self.probabilities.argmax(axis=1)
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        """As it is scored: an image that was given for training has no label."""
+        given = set(ModelFacts.of(self.run.model).provenance.given_images)
+        hashes = Images(layout.index(self.run.target)).sha256
+        return np.where([each in given for each in hashes], UNLABELLED, self.task.truth)
+
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        return Evaluation.read(self.run.evaluation / EVALUATION_FILE)
 
     @cached_property
     def explanations(self) -> Explanations | None:
