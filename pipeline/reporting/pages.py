@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..store import layout
+from ..store import layout, remarks
 from ..store.results import Result
 from ..store.runs import ModelFacts
 from .markup import render
 from .paper_tables import Table, task_title
-from .summary import accuracy_text, result_rows
+from .results_table import accuracy_text, legend, result_columns
 from .typesetting import cell_text, grid
 
 _MOST_SECTIONS_ON_ONE_PAGE = 12
@@ -26,6 +26,22 @@ class Task(NamedTuple):
     @property
     def page(self) -> str:
         return f"tasks/{self.source}.{self.target}.html"
+
+    @property
+    def seeds(self) -> int:
+        return len({result.run.seed for result in self.results})
+
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(text for each in self.results for text in each.verdict.notes))
+
+    @property
+    def warned(self) -> list[str]:
+        """What the task's page has warnings on."""
+        chosen = (result for result in self.results if result.recommended)
+        contradicted = any(remarks.contradiction(best, self.results) for best in chosen)
+        methods = dict.fromkeys(result.run.method for result in self.results if result.warnings)
+        return ["the target"] * bool(self.notes) + ["the choice"] * contradicted + [*methods]
 
     @property
     def illustrated(self) -> list[Result]:
@@ -43,9 +59,14 @@ def write_pages(
     tasks = [Task(source, target, each) for (source, target), each in grouped.items()]
     helpers = {
         "accuracy_text": accuracy_text,
+        "contradiction": remarks.contradiction,
+        "estimate_remark": remarks.estimate_remark,
         "figures": _figures,
+        "given_remark": remarks.given_remark,
+        "legend": legend,
+        "measured_remarks": remarks.measured_remarks,
         "provenance": _provenance,
-        "result_rows": result_rows,
+        "result_columns": result_columns,
     }
     (folder / "tasks").mkdir(parents=True, exist_ok=True)
     for task in tasks:
@@ -57,6 +78,7 @@ def write_pages(
         inline=sum(len(task.illustrated) for task in tasks) <= _MOST_SECTIONS_ON_ONE_PAGE
         or len(tasks) == 1,
         notes=notes,
+        any_labels=any(r.evaluation.target or r.evaluation.held_out for r in results),
         tables=[(table, _upright(grid(table))) for table in tables],
         matrices=_matrices(tasks, tables[0]) if tables and len(tasks) > 1 else {},
         **helpers,

@@ -43,10 +43,11 @@ class Table(NamedTuple):
 
 
 def paper_tables(results: Sequence[Result], comparable: Comparability) -> list[Table]:
-    """The headline table, then the oracle's. There are none without target labels."""
+    """The headline table, then the oracle's. There are none without labels."""
     benchmark = BENCHMARKS.get(comparable.name or "")
     metric = benchmark.metric if benchmark else "accuracy"
-    split = "held_out" if benchmark and benchmark.held_out else "target"
+    held_out = benchmark.held_out if benchmark else not any(r.evaluation.target for r in results)
+    split = "held_out" if held_out else "target"
     scored = [result for result in results if getattr(result.evaluation, split)]
     tasks = list(dict.fromkeys(result.run[:2] for result in scored))
     by_class = bool(benchmark and benchmark.only_task) and len(tasks) == 1

@@ -1,47 +1,64 @@
 """The results as text."""
 
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from itertools import zip_longest
 
+from ..store.remarks import contradiction, given_remark
 from ..store.results import Result
-
-
-def accuracy_text(metrics: Mapping[str, float], prefix: str = "") -> str:
-    if f"{prefix}accuracy" not in metrics:
-        return "no labels"
-    value, low, high = (metrics[f"{prefix}accuracy{end}"] for end in ("", "_low", "_high"))
-    return f"{value:.1f} ({low:.1f} to {high:.1f}, n={metrics[f'{prefix}images']})"
-
-
-def result_rows(results: Sequence[Result]) -> list[list[str]]:
-    """A header, then a row for each run."""
-    held_out = any(result.evaluation.has_held_out_images for result in results)
-    header = ["task", "seed", "method", "accuracy (95% interval)", "class mean"]
-    header += ["held out"] * held_out
-    rows = [[*header, "label-free score", "MB", "ms an image", "recommended"]]
-    for result in results:
-        run, metrics, cost = result.run, result.metrics, result.cost
-        class_mean = metrics.get("mean_class_accuracy")
-        rows.append(
-            [
-                *(f"{run.source} to {run.target}", str(run.seed), run.method),
-                *(accuracy_text(metrics), "" if class_mean is None else f"{class_mean:.1f}"),
-                *([accuracy_text(metrics, "held_out/")] if held_out else []),
-                f"{result.label_free.score:.3f}",
-                *([f"{cost.megabytes:.1f}", f"{cost.milliseconds:.1f}"] if cost else ["", ""]),
-                "yes" if result.recommended else "",
-            ]
-        )
-    return rows
+from .results_table import legend, result_columns
 
 
 def summary(results: Sequence[Result], notes: Sequence[str]) -> str:
-    rows = result_rows(results)
+    chosen = [result for result in results if result.recommended]
+    remarks = [
+        *legend(results),
+        *_once_a_task(chosen, lambda r: [None if r.estimate else r.verdict.withheld]),
+        *_once_a_task(results, lambda r: [given_remark(r)]),
+        *(f"{r.run.title}: {r.verdict.close_call}" for r in chosen if r.verdict.close_call),
+    ]
+    warnings = [
+        *notes,
+        *_once_a_task(results, lambda r: r.verdict.notes),
+        *(f"{r.run.title}: {text}" for r in results for text in r.warnings),
+        *filter(None, (contradiction(best, results) for best in chosen)),
+    ]
+    parts = [_table(results), remarks, [f"Warning: {text}" for text in dict.fromkeys(warnings)]]
+    return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+
+def _once_a_task(
+    results: Sequence[Result], texts: Callable[[Result], Iterable[str | None]]
+) -> list[str]:
+    """With the task's name before each, if there are several."""
+    several = len({result.run[:2] for result in results}) > 1
+    named = (
+        f"{result.run.source} to {result.run.target}: " * several + text
+        for result in results
+        for text in filter(None, texts(result))
+    )
+    return list(dict.fromkeys(named))
+
+
+def _table(results: Sequence[Result]) -> list[str]:
+    """A task or a seed that all rows share goes above them, to keep the table narrow."""
+    places = {
+        "task": [f"{result.run.source} to {result.run.target}" for result in results],
+        "seed": [str(result.run.seed) for result in results],
+    }
+    shared = {name: cells[0] for name, cells in places.items() if len(set(cells)) == 1}
+    columns = {name: cells for name, cells in places.items() if name not in shared}
+    columns |= result_columns(results)
+    columns["recommended"] = ["yes" * result.recommended for result in results]
+    headings = [_wrapped(name, max(map(len, cells))) for name, cells in columns.items()]
+    rows = [*zip_longest(*map(reversed, headings), fillvalue="")][::-1]
+    rows += zip(*columns.values(), strict=True)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    for result in results:
-        if result.recommended and result.verdict.close_call:
-            lines += ["", f"{result.run.title}: {result.verdict.close_call}"]
-    warnings = [*notes, *(f"{r.run.title}: {text}" for r in results for text in r.warnings)]
-    if warnings:
-        lines += ["", *(f"Warning: {text}" for text in warnings)]
-    return "\n".join(lines)
+    title = ", ".join(f"{name} {value}" for name, value in shared.items())
+    lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return [f"Results of {title}:" if title else "Results:", *lines]
+
+
+def _wrapped(heading: str, width: int) -> list[str]:
+    parts, width = heading.replace(" (", "\n(").splitlines(), max(width, len("class mean"))
+    return [line for part in parts for line in textwrap.wrap(part, width, break_long_words=False)]

@@ -12,7 +12,9 @@ from ..store.results import Result
 COLUMNS = (
     *("source", "target", "method", "seed"),
     *("accuracy", "mean_class_accuracy", "recommended", "model"),
+    *("estimated_accuracy", "estimate_low", "estimate_high", "h_score"),
 )
+_HEADLINES = ("accuracy", "held_out/accuracy", "label_free/score")
 
 
 def write_results(path: Path, results: Sequence[Result]) -> None:
@@ -22,6 +24,7 @@ def write_results(path: Path, results: Sequence[Result]) -> None:
             *(_percent(result.metrics.get(name)) for name in COLUMNS[4:6]),
             str(result.recommended).lower(),
             result.run.model.as_posix(),
+            *(_percent(result.metrics.get(name)) for name in COLUMNS[8:]),
         )
         for result in results
     ]
@@ -43,7 +46,7 @@ def write_metrics(path: Path, results: Sequence[Result]) -> None:
     metrics: dict[str, Any] = defaultdict(lambda: defaultdict(dict))
     for result in results:
         source, target, method, seed = result.run
-        name = "accuracy" if "accuracy" in result.metrics else "label_free/score"
+        name = next(name for name in _HEADLINES if name in result.metrics)
         value = round(result.metrics[name], 3)
         metrics[f"{source}_to_{target}"][method][f"seed{seed}"] = {name: value}
     path.write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")

@@ -10,6 +10,7 @@ from pcam.hashing import digest, file_hash
 from ..store import layout
 from ..store.evaluations import EVALUATION_FILE
 from ..store.params import all_runs
+from ..store.remarks import estimate_remark, given_remark
 from ..store.results import Result, is_finished, read_results
 from ..store.runs import RUN_FILE
 from .tracker import Tracker, exclusive, tracking_uri
@@ -62,14 +63,19 @@ def _send(tracker: Tracker, result: Result, illustrated_seed: int) -> bool:
         files += [layout.RESULTS, layout.REPORTS / "index.html"]
     tracker.add_files(run_id, [file for file in files if file.exists()])
     tracker.add_files(run_id, figures, "figures")
-    verdict = result.verdict
-    remarks = [*filter(None, [verdict.reason, verdict.close_call])] if result.recommended else []
-    remarks += [f"Warning: {text}" for text in result.warnings]
     tags = {
         "recommended": str(result.recommended).lower(),
-        "warnings": " ".join(result.warnings)[:5000] or "none",
-        # The description is Markdown, and class names must stay text.
-        "mlflow.note.content": re.sub(r"([\\`*_\[\]<>!#|])", r"\\\1", "\n\n".join(remarks))[:5000],
+        "warnings": " ".join([*result.verdict.notes, *result.warnings])[:5000] or "none",
+        "mlflow.note.content": description(result),
     }
     tracker.finish(run_id, result.record.steps, result.metrics, tags, edition)
     return True
+
+
+def description(result: Result) -> str:
+    verdict = result.verdict
+    remarks = [verdict.reason, verdict.close_call] if result.recommended else []
+    remarks += [estimate_remark(result), given_remark(result)]
+    remarks += [f"Warning: {text}" for text in (*verdict.notes, *result.warnings)]
+    # It is Markdown, and class names must stay text.
+    return re.sub(r"([\\`*_\[\]<>!#|])", r"\\\1", "\n\n".join(filter(None, remarks)))[:5000]

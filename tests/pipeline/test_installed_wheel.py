@@ -77,9 +77,17 @@ def test_every_stage_runs_with_the_chosen_interpreter(user):
     assert user.output.count("chosen interpreter") == len(stages_run(user.output)) > len(TRAINED)
 
 
+def test_the_table_is_printed_once_and_dvcs_advice_never(user):
+    assert user.output.count("Results of task") == 1
+    assert not any(advice in user.output for advice in ("git add", "autostage", "dvc push"))
+
+
 def test_results_hold_each_method_and_one_recommendation(user):
     header = (user.workspace / "reports/results.csv").read_text().splitlines()[0]
-    assert header == "source,target,method,seed,accuracy,mean_class_accuracy,recommended,model"
+    assert header == (
+        "source,target,method,seed,accuracy,mean_class_accuracy,recommended,model,"
+        "estimated_accuracy,estimate_low,estimate_high,h_score"
+    )
     assert list(user.rows) == list(TRAINED)
     assert Counter(row["recommended"] for row in user.rows.values()) == {
         "true": 1,

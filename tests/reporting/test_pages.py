@@ -36,7 +36,7 @@ def workspace(tmp_path_factory):
     for image in list(folder.glob("data/c/*/*")):
         image.rename(folder / "data/c" / image.name)
     python = preloaded_python()
-    dvc(folder, "repro", PCAM_PYTHON=python)
+    assert dvc(folder, "repro", PCAM_PYTHON=python).count("Results of seed 0:") == 1
     return folder
 
 
@@ -51,12 +51,15 @@ def test_every_image_loads_and_nothing_goes_wrong(workspace):
 
 def test_figures_need_labels_only_for_accuracy(workspace):
     labelled, unlabelled = (titles(workspace / f"reports/tasks/a.{name}.html") for name in "bc")
-    assert labelled - unlabelled == {"Accuracy by class", "Confusion"}
+    assert labelled - unlabelled == {
+        *("Accuracy by class", "Confusion"),
+        *("Confidence against accuracy", "Accuracy against coverage"),
+    }
     assert unlabelled == {
         *("Training losses", "Round by round", "Predicted class shares", "Foreground rate"),
         *("Features of the source model", "Features after adaptation", "Where it looks"),
         *("Pairs after cropping", "Kept pairs", "Rejected pairs", "The least confident images"),
-        *("Transferability", "Transferability graph"),
+        *("Transferability", "Transferability graph", "What to do next", "Why this model"),
     }
 
 
@@ -103,14 +106,11 @@ def test_thirty_tasks_are_split_into_linked_pages(workspace, tmp_path):
 def test_of_345_classes_the_charts_show_the_worst():
     truth = np.arange(345).repeat(4)
     predicted = np.where(truth >= 340, truth - 100, truth)
-    task = SimpleNamespace(
-        classes=[f"class{n}" for n in range(345)],
-        truth=truth,
-        labelled=True,
-        target=SimpleNamespace(probabilities=np.eye(345)[truth]),
-    )
+    names = [f"class{n}" for n in range(345)]
+    task = SimpleNamespace(classes=names, answer_names=names, baseline_answers=truth)
     run = SimpleNamespace(method="pcam")
-    charts = list(class_charts(SimpleNamespace(run=run, task=task, predicted=predicted, boxes={})))
+    outputs = SimpleNamespace(run=run, task=task, truth=truth, predicted=predicted, boxes={})
+    charts = list(class_charts(outputs))
     assert len(charts) == 3
     for chart in charts:
         shown = set(re.findall(r"class(\d+)<", chart.svg.decode()))
@@ -120,5 +120,5 @@ def test_of_345_classes_the_charts_show_the_worst():
 
 
 def test_class_means_leave_out_unknown_labels():
-    means = class_means(np.array([1, 0, 1, 1]), np.array([0, 0, -1, 2]), 3)
+    means = class_means(np.array([1, 0, 1, 1, 1]), np.array([0, 0, -1, 2, 3]), 3)
     np.testing.assert_array_equal(means, [50, np.nan, 100])

@@ -1,0 +1,93 @@
+"""Sentences on how far a result can be trusted. The report and MLflow use the same ones."""
+
+import math
+from collections.abc import Sequence
+
+from pcam.evaluation.metrics import wilson_interval
+from pcam.evaluation.scoring import Scores
+
+from .results import Result
+
+
+def estimate_remark(result: Result) -> str | None:
+    """The estimate and where it comes from, or why there is none."""
+    if not (estimate := result.estimate):
+        return result.verdict.withheld
+    figures = f"{estimate.accuracy:.1f}% ({estimate.low:.1f} to {estimate.high:.1f})"
+    origin = "a labelled sample" if result.evaluation.from_sample else "the teachers"
+    return f"Its accuracy is about {figures}, going by {origin}. {estimate_caveat(result)}"
+
+
+def estimate_caveat(result: Result) -> str:
+    if result.evaluation.from_sample:
+        return (
+            "An estimate from a labelled sample has a 95% interval, which holds only if the "
+            "sample was drawn at random."
+        )
+    return "An estimate from the teachers uses no labels, and its range is a rule of thumb."
+
+
+def measured_remarks(result: Result) -> list[str]:
+    remarks = []
+    for scores, images in _splits(result):
+        if not scores:
+            continue
+        text = (
+            f"It is right on {scores.accuracy:.1f}% of the {scores.images} {images} images"
+            f"{' of its classes' if scores.foreign else ''} (95% interval "
+            f"{scores.accuracy_low:.1f} to {scores.accuracy_high:.1f}, class mean "
+            f"{scores.mean_class_accuracy:.1f})."
+        )
+        if foreign := scores.foreign:
+            text += (
+                f" Counting the {foreign.images} of no source class, of which it calls "
+                f"{foreign.rejected:.0f}% unknown, it is right on {foreign.accuracy_of_all:.1f}%, "
+                f"and its H-score is {foreign.h_score:.1f}."
+            )
+        remarks.append(text)
+    return remarks
+
+
+def given_remark(result: Result) -> str | None:
+    if not (count := result.evaluation.given):
+        return None
+    images = "1 target image that was" if count == 1 else f"{count} target images that were"
+    return f"Every accuracy leaves out the {images} given for training."
+
+
+def contradiction(best: Result, results: Sequence[Result]) -> str | None:
+    """Names a model of the same task and seed that labels put ahead of `best`, beyond noise."""
+    rivals = [r for r in results if r.run._replace(method=best.run.method) == best.run]
+    for split, (ours, images) in enumerate(_splits(best)):
+        scored = [(each, scores) for each in rivals if (scores := _splits(each)[split][0])]
+        if not ours or not scored:
+            continue
+        # Else a model that never says unknown would win by ignoring the foreign images.
+        of_all = any(scores.foreign and scores.foreign.rejected for _, scores in scored)
+        better, theirs = max(scored, key=lambda each: _share(each[1], of_all))
+        (ahead, count), behind = _share(theirs, of_all), _share(ours, of_all)
+        if _beyond_noise((ahead, count), behind):
+            return (
+                f"The labels contradict the recommendation. {better.run.method} is right on "
+                f"{ahead:.1%} of {count} {images} images and {best.run.method} on "
+                f"{behind[0]:.1%}, a gap too wide for chance. If these images are typical, use "
+                f"{better.run.model.as_posix()}."
+            )
+    return None
+
+
+def _splits(result: Result) -> list[tuple[Scores | None, str]]:
+    return [(result.evaluation.target, "labelled target"), (result.evaluation.held_out, "held-out")]
+
+
+def _share(scores: Scores, of_all: bool) -> tuple[float, int]:
+    """The share that is right, and of how many images."""
+    if of_all and scores.foreign:
+        return scores.foreign.accuracy_of_all / 100, scores.images + scores.foreign.images
+    return scores.accuracy / 100, scores.images
+
+
+def _beyond_noise(ahead: tuple[float, int], behind: tuple[float, int]) -> bool:
+    """Newcombe's (1998) 95% interval of a difference. On shared images, it errs towards silence."""
+    (low, _), (_, high) = (wilson_interval(share * n, n) for share, n in (ahead, behind))
+    return ahead[0] - behind[0] > math.hypot(ahead[0] - low, high - behind[0])
