@@ -12,10 +12,19 @@ from .results import Result
 def estimate_remark(result: Result) -> str | None:
     """The estimate and where it comes from, or why there is none."""
     if not (estimate := result.estimate):
-        return result.verdict.withheld
+        return withheld_remark(result)
     figures = f"{estimate.accuracy:.1f}% ({estimate.low:.1f} to {estimate.high:.1f})"
-    origin = "a labelled sample" if result.evaluation.from_sample else "the teachers"
-    return f"Its accuracy is about {figures}, going by {origin}. {estimate_caveat(result)}"
+    if result.evaluation.from_sample:
+        return f"Its accuracy on the whole target is about {figures}. {estimate_caveat(result)}"
+    return f"The teachers estimate its accuracy at {figures}. {estimate_caveat(result)}"
+
+
+def withheld_remark(result: Result) -> str | None:
+    """Its first sentence is the cause. The rest asks for labels, which some users have given."""
+    if result.estimate or not (text := result.verdict.withheld):
+        return None
+    measured = result.evaluation.target or result.evaluation.held_out
+    return text.partition(". ")[0].removesuffix(".") + "." if measured else text
 
 
 def estimate_caveat(result: Result) -> str:
@@ -24,7 +33,7 @@ def estimate_caveat(result: Result) -> str:
             "An estimate from a labelled sample has a 95% interval, which holds only if the "
             "sample was drawn at random."
         )
-    return "An estimate from the teachers uses no labels, and its range is a rule of thumb."
+    return "The teachers' estimate uses no labels, and its range is a rule of thumb."
 
 
 def measured_remarks(result: Result) -> list[str]:

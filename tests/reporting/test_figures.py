@@ -106,7 +106,7 @@ def test_every_image_has_its_file_name():
     names = re.findall('class="file">(.+?)<', page)
     assert len(names) == page.count("<img")
     assert {"studio.png", "toy/19.png", "&lt;b&gt;shoe/12.png"} <= set(names)
-    for caption in ("(unknown) (60%), truly can", "can and (unknown), cosine"):
+    for caption in ("(unknown), 60%, truly can", "can and (unknown), cosine"):
         assert caption in page
 
 

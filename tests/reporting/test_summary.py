@@ -89,6 +89,13 @@ def test_a_sample_replaces_the_reason_for_no_estimate(shown):
         assert "Label some." not in said
 
 
+def test_labels_are_not_asked_of_those_who_gave_them(shown):
+    verdict = {"withheld": "There are no teachers. Label some."}
+    for said in shown(results([scores(22, 3)] * 2, verdict=verdict)):
+        assert said.count("There are no teachers.") == 1
+        assert not re.search("Label some|--random", said)
+
+
 def test_what_holds_for_all_models_and_seeds_is_said_once(shown):
     verdict = {"withheld": "Label some.", "notes": ["Odd <b>target."]}
     made = [each for seed in (0, 1) for each in results(seed=seed, verdict=verdict, given=30)]

@@ -136,7 +136,7 @@ def _card(outputs: RunOutputs, images: Sequence[tuple[str, int]], caption: str) 
 
 def _caption(outputs: RunOutputs, row: int) -> str:
     task, predicted, truth = outputs.task, outputs.predicted[row], outputs.truth[row]
-    text = f"{task.answer_names[predicted]} ({outputs.probabilities[row, predicted]:.0%})"
+    text = f"{task.answer_names[predicted]}, {outputs.probabilities[row, predicted]:.0%}"
     if truth in (UNLABELLED, predicted):
         return text
     return f"{text}, truly {[*task.classes, task.label_names[row]][truth]}"
