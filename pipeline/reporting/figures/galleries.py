@@ -18,7 +18,6 @@ from .outputs import RunOutputs, spread
 
 _SIDE = 160
 _PAIRS, _DOUBTS, _TYPICAL = 4, 8, 4
-_LEAST_SUSPECT_SHARE = 0.1
 _WHOLE = (0.0, 0.0, 1.0, 1.0)
 
 
@@ -61,8 +60,8 @@ def _foreign(outputs: RunOutputs) -> Iterator[Gallery]:
     if outputs.probabilities.shape[1] > len(task.classes):
         marked = outputs.predicted == len(task.classes)
         title, note = "Images called unknown", "This model calls {} of the {} images unknown."
-    elif beliefs and beliefs.foreign.mean() >= _LEAST_SUSPECT_SHARE:
-        marked, title = beliefs.foreign, "Images that seem to be of no class"
+    elif beliefs:
+        marked, title = beliefs.beliefs().suspects, "Images that seem to be of no class"
         note = "The teachers doubt that {} of the {} images are of any class. This model cannot "
         note += "say unknown, so it gives each of them a class."
     else:
