@@ -9,6 +9,7 @@ from statistics import mean
 import numpy as np
 import torch
 
+from pcam.evaluation.scoring import true_numbers
 from pcam.teachers.class_names import class_texts, name_weights
 from pcam.teachers.fusion import probe
 from pipeline.store import layout
@@ -16,7 +17,6 @@ from pipeline.store.domains import label_names, source_labels
 from pipeline.store.results import Result
 from pipeline.store.stage import Stage
 from pipeline.store.tables import read_table
-from pipeline.store.target_labels import class_numbers
 from pipeline.store.teachers import Teachers, read_features
 
 Task = tuple[str, str]
@@ -31,6 +31,11 @@ def tables(results: Sequence[Result], data: Path) -> Iterator[str]:
     yield table + "\n" + _line(["which is", *(", ".join(each) for each in picks), ""])
     if held_out := _cells(results, "held_out/accuracy"):
         yield "On held-out images:\n\n" + _markdown(held_out)
+    if h_scores := _cells(results, "h_score"):
+        yield "H-score:\n\n" + _markdown(h_scores)
+    if errors := _cells(results, "calibration_error"):
+        yield "Calibration error:\n\n" + _markdown(errors)
+    yield "Estimates:\n\n" + "\n".join(map(_line, _estimates(results)))
     if times := _cells(results, "cost/milliseconds"):
         yield "Milliseconds for an image:\n\n" + _markdown(times)
     for run in (result.run for result in results):
@@ -47,13 +52,25 @@ def _cells(results: Sequence[Result], metric: str) -> Cells:
     return cells
 
 
+def _estimates(results: Sequence[Result]) -> Iterator[list[str]]:
+    yield ["Task", "Recommended", "Accuracy", "Estimate", "Range"]
+    yield ["---"] * 5
+    for result in (each for each in results if each.recommended):
+        found, run = result.estimate, result.run
+        cells = [f"{run.source} to {run.target}", run.method, f"{result.metrics['accuracy']:.1f}"]
+        if found:
+            yield [*cells, f"{found.accuracy:.1f}", f"{found.low:.1f} to {found.high:.1f}"]
+        else:
+            yield [*cells, "Withheld", ""]
+
+
 def _baselines(tasks: Sequence[Task]) -> Cells:
     """What a user would try first, from the teachers' stored features."""
     cells: Cells = defaultdict(dict)
     cards, stage = Teachers.read(layout.TEACHERS).cards, Stage()
     for source, target in tasks if cards else ():
         labels = source_labels(stage, source)
-        truth = class_numbers(label_names(stage, layout.index(target)), labels.classes, {})
+        truth = true_numbers(label_names(stage, layout.index(target)), labels.classes, {})
         features = (read_features(layout.teacher_features(name))[1] for name in (source, target))
         for card, ours, theirs in zip(cards, *features, strict=True):
             name, images = Path(card.name).name, torch.from_numpy(theirs)
@@ -63,7 +80,8 @@ def _baselines(tasks: Sequence[Task]) -> Cells:
                 names = name_weights(card, class_texts(labels.classes, {}))
                 logits[f"The class names in {name}"] = images @ names.T
             for row, each in logits.items():
-                cells[row][source, target] = [100 * np.mean(each.argmax(dim=1).numpy() == truth)]
+                right = (each.argmax(dim=1).numpy() == truth)[truth < len(labels.classes)]
+                cells[row][source, target] = [100 * np.mean(right)]
     return cells
 
 

@@ -24,6 +24,10 @@ TASKS = {
         ("waste/web_quick_known.csv", "waste/studio_quick.csv"),
         ("pacs/sketch_quick.csv", "pacs/art_painting_quick.csv"),
     ],
+    "unknown": [
+        ("waste/studio_quick.csv", "waste/web_quick.csv"),
+        ("scenes/aid_quick.csv", "scenes/nwpu_quick.csv"),
+    ],
     "office31": list(permutations([f"office31/{d}" for d in ("amazon", "dslr", "webcam")], 2)),
     "pacs": _PACS,
     "skewed": _PACS[3:4],

@@ -31,3 +31,4 @@ class Row:
     name: str
     label: str | None
     maybe_title: bool = False  # then a file that does not exist is no mistake
+    typed: bool = False  # for `pcam suggest`: a number is then a class's name, and no folder's code

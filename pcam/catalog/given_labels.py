@@ -10,23 +10,28 @@ from pathlib import Path
 from pcam.catalog.cells import plain_text
 from pcam.catalog.classes import join_classes
 from pcam.catalog.domain import Domain, valid_text
-from pcam.catalog.entries import Entry, Listing
+from pcam.catalog.entries import Listing
 from pcam.catalog.find import find_images
 from pcam.catalog.inventory import ImageRecord, inspect_images
 from pcam.catalog.names import spelling_key
 from pcam.errors import UserError
-from pcam.unknown import means_unknown
+from pcam.unknown import UNKNOWN, means_unknown
 
 log = logging.getLogger(__name__)
 
 
-def labelled_entries(path: Path) -> list[Entry]:
-    if entries := [entry for entry in find_images(path).entries if entry.label]:
-        return entries
-    raise UserError(
-        f"No image in {path} has a label. Fill in its `label` column, or give the file that the "
-        "labelling page saved."
-    )
+def labelled_images(path: Path) -> list[ImageRecord]:
+    """Each label has cost someone time, so none may be skipped."""
+    entries = [entry for entry in find_images(path).entries if entry.label]
+    if not entries:
+        raise UserError(
+            f"No image in {path} has a label. Fill in its `label` column, or give the file that "
+            "the labelling page saved."
+        )
+    try:
+        return inspect_images(Listing(entries), max_unreadable=0).images
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
 
 
 def with_given_labels(source: Domain, paths: Sequence[Path], mapping: Mapping[str, str]) -> Domain:
@@ -49,11 +54,7 @@ def with_given_labels(source: Domain, paths: Sequence[Path], mapping: Mapping[st
 
 
 def _read(path: Path, classes: Sequence[str], mapping: Mapping[str, str]) -> Iterator[ImageRecord]:
-    listing = Listing(labelled_entries(path))
-    try:
-        images = inspect_images(listing, max_unreadable=0).images
-    except UserError as error:
-        raise UserError(f"{path}: {error}") from None
+    images = labelled_images(path)
     typed = [plain_text(valid_text(image.entry.label) or "") for image in images]
     # People type one class in several ways, and each spelling must find it.
     new: dict[str, str] = {}
@@ -73,6 +74,8 @@ def _read(path: Path, classes: Sequence[str], mapping: Mapping[str, str]) -> Ite
 def _meant(
     name: str, classes: Sequence[str], mapping: Mapping[str, str], new: dict[str, str]
 ) -> str | None:
+    if name == UNKNOWN:
+        return None
     number = join_classes(classes, [name], mapping).index.get(name)
     if number is not None:
         return classes[number]

@@ -43,6 +43,8 @@ def _names_of_numbers(rows: Sequence[Row], numbers: dict[str, str]) -> dict[str,
     """Folder names where they match the numbers one to one, as lists number in any order."""
     if set(numbers.values()) != {"-1", "1"}:  # otherwise -1 is the usual mark for no label
         numbers = {label: number for label, number in numbers.items() if number != "-1"}
+    if rows[0].typed:
+        return numbers
     pairs = {(numbers[row.label], _folder(row.name)) for row in rows if row.label in numbers}
     folders = dict(pairs)
     one_to_one = len(pairs) == len(folders) == len(set(folders.values()))

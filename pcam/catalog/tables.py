@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -127,7 +128,8 @@ def _named_rows(
                 f"{path}, line {line}: {len(cells)} values under {len(header)} column names. "
                 "Put double quotes around a value that holds the delimiter."
             )
-        rows.append(_row(path, (line, cells), path_columns[0], label_at))
+        row = _row(path, (line, cells), path_columns[0], label_at)
+        rows.append(replace(row, typed=True) if "guess" in keys else row)
     return rows
 
 

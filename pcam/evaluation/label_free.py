@@ -45,7 +45,7 @@ class Judge:
         self._source, self._source_labels = _centred(source), source_labels
         self._classes = int(source_labels.max()) + 1
         # The target may lack classes, and the source model's predictions are the only sign of it.
-        self._counts = np.bincount(baseline.labels, minlength=self._classes)
+        self._counts = _less_strays(np.bincount(baseline.labels, minlength=self._classes))
         self._clustered: tuple[np.ndarray, list[np.ndarray]] | None = None
         # Clusters that have little to do with the source model's classes may be backgrounds, so
         # a model that follows them is allowed less loss.
@@ -95,6 +95,16 @@ def effective_classes(counts: np.ndarray) -> float:
     """The number of equally frequent classes that has the same entropy."""
     shares = counts[counts > 0] / counts.sum()
     return float(np.exp(-(shares * np.log(shares)).sum()))
+
+
+def typical_size(counts: np.ndarray) -> float:
+    """The size of the class that the typical image is in."""
+    return float(np.square(counts).sum() / counts.sum())
+
+
+def _less_strays(counts: np.ndarray) -> np.ndarray:
+    """A class under half the typical size is likely to be absent, and to hold only mistakes."""
+    return counts * np.minimum(1, 2 * counts / typical_size(counts)) ** 2
 
 
 def _clusterings(features: np.ndarray, sizes: set[int]) -> list[np.ndarray]:

@@ -56,7 +56,7 @@ def decide(
     reason = (
         "Of the models that still match the source's classes, its predictions agree best with "
         f"the target's own clusters: {scores[best].cluster_agreement:.2f}, where the source model "
-        f"has {baseline.cluster_agreement:.2f}. No target label was used."
+        f"has {baseline.cluster_agreement:.2f}. This choice used no target label."
     )
     close_call = _close_call(best, scores, costs) if costs else None
     rival = max(scores, key=lambda name: scores[name].reverse_validation)
@@ -65,7 +65,8 @@ def decide(
         reason = (
             "No model agrees well with the target's own clusters, and the classes that this one "
             f"sees match the labelled source best: {scores[best].reverse_validation:.0%}, where "
-            f"the source model's match {baseline.reverse_validation:.0%}. No target label was used."
+            f"the source model's match {baseline.reverse_validation:.0%}. "
+            "This choice used no target label."
         )
     if before.sum() < _LEAST_IMAGES_A_CLASS * len(classes):
         close_call = None

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pcam.evaluation.label_free import effective_classes
+from pcam.evaluation.label_free import effective_classes, typical_size
 
 _NAMES_SHOWN = 10
 
@@ -27,8 +27,7 @@ def share_warnings(
             f"with {counts[largest] / counts.sum():.0%} of the images called '{classes[largest]}'. "
             "Distrust this model, unless the target is really so uneven."
         )
-    typical = np.square(before).sum() / before.sum()  # the size of the typical image's class
-    vanished = np.flatnonzero((counts < before / 10) & (before >= typical / 2))
+    vanished = np.flatnonzero((counts < before / 10) & (before >= typical_size(before) / 2))
     if len(vanished):
         names = ", ".join(
             f"'{classes[c]}' ({counts[c]} images, the source model {before[c]})"

@@ -22,7 +22,7 @@ _COLDEST, _HOTTEST = 0.25, 64.0
 _MOST_CONFIDENCE = 0.995
 _IMAGES_BLENDED, _MAIN_SHARE = 256, 0.65
 _SOURCE_SAMPLE = 512
-_UNKNOWN_SCALE = 8.0
+_UNKNOWN_SCALE = 6.0
 _NEVER = -20.0
 
 
@@ -73,13 +73,15 @@ def unknown_head(source: Callable[[], Tensor], target: Tensor, foreign: Tensor) 
     """A logistic regression that tells the foreign images from the others and from the source."""
     if not foreign.any():
         return UnknownHead(weight=[0.0] * target.shape[1], bias=_NEVER)
-    features = _UNKNOWN_SCALE * F.normalize(torch.cat([source(), target]).float(), dim=1)
-    labels = F.pad(foreign.long(), (len(features) - len(foreign), 0))
-    weight, bias = fit_change(
-        features, torch.zeros(len(labels), 2), labels, torch.ones(len(labels))
-    )
-    odds = _UNKNOWN_SCALE * (weight[1] - weight[0])
-    return UnknownHead(weight=odds.tolist(), bias=float(bias[1] - bias[0]))
+    unit = F.normalize(torch.cat([source(), target]).float(), dim=1)
+    # Standardised, so that the penalty means the same in every model's features.
+    centre = unit.mean(dim=0)
+    scale = _UNKNOWN_SCALE / (unit - centre).norm(dim=1).mean().clamp(min=1e-6)
+    labels = F.pad(foreign.long(), (len(unit) - len(foreign), 0))
+    nothing, shares = torch.zeros(len(labels), 2), torch.ones(len(labels))
+    weight, bias = fit_change(scale * (unit - centre), nothing, labels, shares)
+    odds = scale * (weight[1] - weight[0])
+    return UnknownHead(weight=odds.tolist(), bias=float(bias[1] - bias[0] - odds @ centre))
 
 
 def _open_rows(task: Task, beliefs: Beliefs | None) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import chdir
 from pathlib import Path
 
-from pcam.catalog.given_labels import labelled_entries
+from pcam.catalog.given_labels import labelled_images
 from pcam.config.presets import machine_preset, preset_text
 from pcam.config.yaml_text import parse_yaml
 from pcam.errors import UserError
@@ -56,7 +56,7 @@ def run(
     if target_labels:
         editor.add_target_labels(target_labels)
         for each in target_labels:
-            labelled_entries(each)  # refuses a file that is not filled in
+            labelled_images(each)  # so that a bad file never enters params.yaml
     if methods is not None:
         editor.choose_methods(methods)
     for study in studies:

@@ -50,8 +50,10 @@ def _truth(stage: Stage, index: Path, facts: ModelFacts) -> tuple[np.ndarray, np
 def _rounds(truth: np.ndarray, predictions: Predictions, classes: int) -> RoundScores:
     last = predictions.probabilities.argmax(axis=1)
     rounds = predictions.round_labels.T if predictions.has("round_labels") else [last]
-    certain = np.eye(classes, dtype=np.float32)
-    each = [score(truth, certain[labels], classes) for labels in rounds]
+    # Unknown is decided once, after the last round, and holds for all of them.
+    rejected = predictions.answer_probabilities().argmax(axis=1) == classes
+    certain = np.eye(classes + 1, dtype=np.float32)
+    each = [score(truth, certain[np.where(rejected, classes, one)], classes) for one in rounds]
     return RoundScores(**{n: [getattr(one, n) for one in each] for n in RoundScores.model_fields})
 
 

@@ -112,7 +112,9 @@ def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
     labels = {"source_only": np.where(np.arange(50) % 20, truth, 2), "split": split, "true": truth}
     found = verdict(target, **labels)
     assert found.recommended == "true"
-    assert found.scores["true"]["reverse_validation"] == pytest.approx(47 / 50)
+    # The source model's three strays are rare beside its classes of 23 and 24, and count less.
+    strays = 3 * (2 * 3 * 50 / (23**2 + 24**2 + 3**2)) ** 2
+    assert found.scores["true"]["reverse_validation"] == pytest.approx(47 / (47 + strays))
 
 
 def test_a_tiny_target_gets_the_source_model():
@@ -131,6 +133,27 @@ def test_collapse_and_vanished_classes_are_named():
 def test_an_uneven_target_that_the_source_model_also_sees_is_no_collapse():
     counts = np.array([60, 50, 40, 25, 17, 10, 3])
     assert list(share_warnings(counts, counts + 2, list("abcdefg"))) == []
+
+
+def test_a_target_that_lacks_classes_draws_no_warning():
+    random, labels, truth = np.random.default_rng(0), np.arange(31).repeat(5), np.arange(200) % 10
+    source, target = (
+        np.eye(40)[y] + 0.05 * random.normal(size=(len(y), 40)) for y in (labels, truth)
+    )
+    strewn = np.where(random.random(200) < 0.25, random.integers(10, 31, 200), truth)
+    candidates = {"source_only": Candidate(strewn, target), "true": Candidate(truth, target)}
+    found = decide(
+        Judge(source, labels, candidates["source_only"]), candidates, [*map(str, range(31))]
+    )
+    assert found.recommended == "true"
+    assert not any(found.warnings.values())
+
+
+def test_identical_images_are_called_that():
+    one = Candidate(TRUTH[:1], features(1)[:1])
+    found = decide(Judge(features(0), TRUTH, one), {"source_only": one}, CLASSES, copies=29)
+    (warning,) = found.warnings["source_only"]
+    assert warning.startswith("The target's 30 images are identical")
 
 
 def test_a_run_on_corrupted_pseudo_labels_is_caught(task):

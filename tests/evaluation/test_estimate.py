@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from scipy.stats import binomtest
+
+from pcam.evaluation.estimate import (
+    Beliefs,
+    estimate_from_beliefs,
+    estimate_from_sample,
+    why_withheld,
+)
+from pcam.evaluation.scoring import score, true_numbers
+
+
+def beliefs(certainty=0.9, dissent=0.1, images=100, foreign=0):
+    probabilities = np.tile([certainty, 1 - certainty], (images, 1))
+    return Beliefs(
+        probabilities,
+        np.zeros(images, int),
+        np.full(images, dissent),
+        np.zeros(images),
+        np.arange(images) < foreign,
+    )
+
+
+def test_the_estimate_is_the_teachers_mean_belief_and_dissent_widens_it():
+    labels = (np.arange(100) < 25).astype(int)
+    calm, split = (estimate_from_beliefs(beliefs(dissent=each), labels) for each in (0, 0.3))
+    assert calm.accuracy == pytest.approx(75 * 0.9 + 25 * 0.1)
+    assert split.low < calm.low < calm.accuracy < calm.high < split.high
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [({"certainty": 0.7}, "70% sure"), ({"dissent": 0.5}, "disagree"), ({"images": 0}, "too few")],
+)
+def test_an_estimate_is_withheld_with_its_cause(changes, cause):
+    assert why_withheld(beliefs()) is None
+    assert cause in why_withheld(beliefs(**changes))
+
+
+def test_a_few_suspects_are_ordinary():
+    assert [beliefs(foreign=count).suspects.sum() for count in (9, 10)] == [0, 10]
+
+
+@pytest.mark.parametrize("size", [30, 150])
+@pytest.mark.parametrize("skill", ["calibrated", "blind", "overconfident"])
+def test_a_samples_interval_holds_the_truth_whatever_the_confidence(size, skill):
+    random = np.random.default_rng(0)
+    chance = random.beta(0.8, 0.2, 3000)
+    right = random.random(3000) < chance
+    confidence = {"calibrated": chance, "blind": chance[::-1], "overconfident": chance**0.2}[skill]
+    held, widths = [], []
+    for _ in range(400):
+        rows, rest = np.split(random.permutation(3000), [size])
+        found = estimate_from_sample(right[rows], confidence[rows], confidence[rest])
+        held.append(found.low <= 100 * right.mean() <= found.high)
+        widths.append(found.high - found.low)
+    assert np.mean(held) >= 0.93  # two standard errors under 0.95
+    plain = binomtest(round(right.mean() * size), size).proportion_ci(method="wilson")
+    if skill == "calibrated":
+        assert np.mean(widths) < 90 * (plain.high - plain.low)
+
+
+def test_foreign_images_count_in_one_accuracy_and_in_the_h_score():
+    truth = true_numbers(["a", "a", "a", "b", "z", "z", None], ["a", "b"], {})
+    answers = [0, 0, 2, 1, 2, 0, 1]
+    found = score(truth, 0.7 * np.eye(3)[answers] + 0.1, 2)
+    assert (found.images, found.accuracy) == (4, 75)
+    assert found.mean_class_accuracy == pytest.approx(250 / 3)
+    assert found.foreign.accuracy_of_all == pytest.approx(400 / 6)
+    assert found.foreign.h_score == pytest.approx(2 / (1 / 50 + 3 / 250))
+    assert found.calibration_error == pytest.approx(80 - 400 / 6)

@@ -1,0 +1,110 @@
+"""Foreign images, absent classes and given labels, on made-up features."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+from pcam.data.batches import Batches, RoundData, Task
+from pcam.data.hints import NO_LABEL, Hints
+from pcam.data.views import Augmentation
+from pcam.errors import UserError
+from pcam.pairing.pairs import PairingSettings, make_pairs
+from pcam.recipe.finishing import temperature_for, unknown_head
+from pcam.teachers.fusion import Evidence, fuse
+from pcam.teachers.screening import screened, seems_foreign
+from tests.toy import toy_method, toy_trainer
+
+SOURCE = torch.arange(6).repeat_interleave(15)
+
+
+def features(classes, seed, noise=0.1):
+    random = torch.Generator().manual_seed(seed)
+    style = 0.1 * torch.randn(32, generator=random)
+    spread = noise * torch.randn(len(classes), 32, generator=random)
+    return F.normalize(F.one_hot(classes, 32) + style + spread)
+
+
+def evidence(target, noise=0.1):
+    return [Evidence(features(SOURCE, 0, noise), features(target, 1, noise), None)]
+
+
+def hints(count, given=None, foreign=(), source=90):
+    labels = torch.full((count,), NO_LABEL)
+    for row, label in (given or {}).items():
+        labels[row] = label
+    marked = torch.isin(torch.arange(count), torch.tensor(foreign, dtype=int))
+    return Hints(labels, marked, torch.zeros(source, dtype=torch.bool), [])
+
+
+@pytest.mark.parametrize("classes", [range(6), range(8), range(3), range(3, 9)])
+def test_foreign_classes_are_found_and_no_others(classes):
+    target = torch.tensor(classes).repeat_interleave(20)
+    assert seems_foreign(evidence(target), SOURCE).tolist() == (target > 5).tolist()
+
+
+def test_the_users_word_overrules_the_screening():
+    target = torch.arange(7).repeat_interleave(20)
+    task = Task(None, SOURCE, hints=hints(140, given={139: 2}, foreign=[0]))
+    foreign = screened(task, evidence(target)).hints.foreign
+    assert foreign.nonzero().flatten().tolist() == [0, *range(120, 139)]
+    with pytest.raises(UserError, match="Every target image is unknown"):
+        screened(replace(task, hints=hints(140, foreign=range(140))), evidence(target))
+
+
+def test_absent_classes_take_no_images_from_those_that_are_there():
+    target = torch.arange(2).repeat_interleave(60)
+    (seen,) = evidence(target, noise=0.3)
+    before, after = (h(seen.target).argmax(dim=1) for h in fuse([seen], SOURCE)[1:])
+    assert 3 * int((after > 1).sum()) < int((before > 1).sum())
+
+
+def test_a_few_given_labels_mend_classes_that_the_source_has_the_wrong_way_round():
+    looks = torch.arange(6).repeat_interleave(20)
+    truth = torch.tensor([1, 0, 2, 3, 4, 5])[looks]
+    (seen,), rows = evidence(looks), [0, 1, 2, 3, 20, 21, 22, 23]
+    given = hints(120, {row: truth[row] for row in rows})
+    given = replace(given, from_target=torch.arange(98) >= 90)
+    joined = seen._replace(source=torch.cat([seen.source, seen.target[rows]]))
+    heads = (fuse([joined], torch.cat([SOURCE, truth[rows]]), h).adapted for h in (None, given))
+    as_source, as_given = (int((h(seen.target).argmax(dim=1) != truth).sum()) for h in heads)
+    assert 3 * as_given < as_source
+
+
+@pytest.mark.parametrize("pairs", ["nearest", "every_target"])
+@pytest.mark.parametrize("labels", ["kmeans", "propagation"])
+def test_foreign_images_get_no_label_or_pair_and_move_no_other(pairs, labels):
+    target = torch.arange(7).repeat_interleave(20)
+    (seen,), settings = evidence(target, 0.3), PairingSettings(pairs=pairs, labels=labels)
+    beliefs = (5 * seen.target[:, :6]).softmax(dim=1)
+    told = hints(140, given={0: 5}, foreign=range(120, 140))
+    found = make_pairs(seen.source, SOURCE, seen.target, beliefs, settings, hints=told)
+    alone = make_pairs(seen.source, SOURCE, seen.target[:120], beliefs[:120], settings)
+    assert found.pseudo_labels.tolist() == [5, *alone.pseudo_labels[1:].tolist(), *[NO_LABEL] * 20]
+    assert int(found.candidates[:, 1].max()) < 120
+
+
+@pytest.mark.parametrize("name", ["cdtrans", "pcam", "tvt", "self_training"])
+def test_no_batch_holds_a_foreign_image(name, task):
+    told = replace(task, hints=hints(18, foreign=range(6, 18), source=18))
+    trainer = toy_trainer(toy_method(name), told)
+    careless = RoundData(torch.arange(18).repeat(2, 1).T, task.source_labels)
+    trainer.run(careless if name == "cdtrans" else None)
+    marked = replace(trainer.round_data, pseudo_labels=torch.arange(18))
+    drawn = Batches(told, marked, 24, 8, Augmentation(), 0)[0].pseudo_labels
+    assert int(drawn.max()) < 6
+
+
+def test_the_temperature_brings_the_mean_confidence_to_the_accuracy():
+    logits = torch.tensor([[4.0, 0.0], [0.0, 4.0]])
+    assert temperature_for(logits, 0.8) == pytest.approx(4 / torch.tensor(4.0).log().item(), 1e-3)
+    assert (temperature_for(logits / 100, 1), temperature_for(logits, 0.1)) == (0.25, 64)
+
+
+@pytest.mark.parametrize("classes", [6, 7])
+def test_the_unknown_head_rejects_new_images_like_the_foreign_ones(classes):
+    target = torch.arange(classes).repeat_interleave(20)
+    known, seen, fresh = features(SOURCE, 0), *features(target.repeat(2), 1).chunk(2)
+    head = unknown_head(lambda: known, seen, target > 5)
+    assert (fresh @ torch.tensor(head.weight) + head.bias > 0).tolist() == (target > 5).tolist()
