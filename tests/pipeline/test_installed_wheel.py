@@ -124,7 +124,7 @@ def test_oddities_are_reported_before_training(user):
     before = user.output.partition("Running stage 'pretrain")[0]
     assert "skipped other/empty.png (empty file)" in before
     assert "1 images are in both" in before
-    assert "has: other. Their images are count as unknown in the scores" in before
+    assert "has: other. Their images count as unknown in the scores" in before
     assert f"has no labelled image of: {CLASSES[2]}" in before
 
 

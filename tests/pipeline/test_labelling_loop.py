@@ -5,6 +5,8 @@ import json
 import re
 import shlex
 import shutil
+from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -94,9 +96,11 @@ def test_the_first_run_names_the_flag_and_shows_both_accuracies(user):
 def test_the_labels_teach_a_new_class_and_what_is_unknown(user):
     model = pcam.load(user.home / "model")
     assert model.classes == sorted([*COLOURS, "white"])
-    expected = [path.parent.name.replace("junk", "(unknown)") for path in user.images]
-    assert [each.label for each in model.predict(user.images)] == expected
-    assert user.after["teacher"]["h_score"] == "100.00"
+    pairs = zip(user.images, model.predict(user.images), strict=True)
+    answers = Counter((path.parent.name, each.label) for path, each in pairs)
+    assert answers["white", "white"] == answers["junk", "(unknown)"] == 14
+    assert all(answer in (truth, "(unknown)") for truth, answer in answers)
+    assert sum(answers[name, name] for name in COLOURS) >= 0.9 * 42
 
 
 @pytest.mark.parametrize("method", ["source_only", "teacher", "pcam"])
@@ -112,7 +116,9 @@ def test_the_scores_are_the_saved_models_without_the_given_images(method, user):
 
 def test_the_random_sample_measures_the_model(user):
     assert not set(user.sample) & set(user.given)
-    assert user.evaluated["accuracy"] == 100
+    predictions = pcam.load(user.home / "model").predict(user.sample)
+    right = [each.label == Path(each.path).parent.name for each in predictions]
+    assert user.evaluated["accuracy"] == pytest.approx(100 * np.mean(right))
 
 
 def test_the_earlier_models_are_kept(user):

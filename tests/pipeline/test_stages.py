@@ -87,7 +87,7 @@ def test_a_few_labels_are_scored_with_an_interval():
         "mean_class_accuracy": 50,
         "unscored": 15,
         "confusion": [[0, 1, 1], [1, 1, 2]],
-        "foreign": None,
+        "foreign": {"images": 1, "rejected": 0, "accuracy_of_all": 50, "h_score": 0},
         "calibration_error": pytest.approx(100 / 3),
         "reliability": [[100, pytest.approx(200 / 3), 3]],
         "coverage": ANY,
