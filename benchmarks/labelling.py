@@ -27,13 +27,15 @@ def main() -> None:
     parser.add_argument("first", metavar="DIR", type=lambda text: Path(text).absolute())
     parser.add_argument("second", metavar="OTHER_DIR", type=lambda text: Path(text).absolute())
     parser.add_argument("--targets", default="amazon,nwpu,cellavision")
+    parser.add_argument("--methods", default="teacher,pcam,fftat")
     given = parser.parse_args()
-    lines = [_measure(given.first, given.second, name) for name in given.targets.split(",")]
+    targets = given.targets.split(",")
+    lines = [_measure(given.first, given.second, name, given.methods) for name in targets]
     print("| Task | Model | Before | After | Gain |\n|---|---|---|---|---|")
     print("\n".join(line for each in lines for line in each))
 
 
-def _measure(first: Path, second: Path, target: str) -> list[str]:
+def _measure(first: Path, second: Path, target: str, methods: str) -> list[str]:
     labels, workspace = second / f"{target}.csv", second / target
     with chdir(first):
         params = read_params()
@@ -42,8 +44,14 @@ def _measure(first: Path, second: Path, target: str) -> list[str]:
             _suggest_and_label(target, labels)
     source = before[0].run.source
     paths = [f"--source={params['domains'][source]}", f"--target={params['domains'][target]}"]
-    methods = f"--methods={','.join(params['methods'])}"
-    _pcam("run", workspace, *paths, "--preset=cpu", methods, f"--target-labels={labels}")
+    _pcam(
+        "run",
+        workspace,
+        *paths,
+        "--preset=cpu",
+        f"--methods={methods}",
+        f"--target-labels={labels}",
+    )
     with chdir(workspace):
         results = read_results(all_runs(read_params()))
         given = ModelFacts.of(results[0].run.model).provenance.given_images
@@ -53,6 +61,7 @@ def _measure(first: Path, second: Path, target: str) -> list[str]:
             f"| {source} to {target} | {name} | {old:.1f} | {after[name]:.1f} | "
             f"{after[name] - old:.1f} |"
             for name, old in _accuracies(before, given).items()
+            if name in after
         ]
 
 

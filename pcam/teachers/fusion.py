@@ -12,6 +12,7 @@ from pcam.pseudo_labels.propagation import anchored_labels, class_directions
 
 _PENALTY = 1e-4
 _ITERATIONS = 100
+_MENDING = 0.3
 
 
 class Evidence(NamedTuple):
@@ -66,9 +67,9 @@ def fit_change(features: Tensor, offset: Tensor, labels: Tensor, shares: Tensor)
     return Head(change.weight.detach(), change.bias.detach())
 
 
-def probe(features: Tensor, labels: Tensor) -> Head:
+def probe(features: Tensor, labels: Tensor, classes: int | None = None) -> Head:
     """Each class counts the same."""
-    classes = int(labels.max()) + 1
+    classes = classes or int(labels.max()) + 1
     nothing = Head(torch.zeros(classes, features.shape[1]), torch.zeros(classes))
     return fit_head(features, labels, _class_shares(labels), nothing)
 
@@ -85,26 +86,35 @@ def fuse(evidence: Sequence[Evidence], labels: Tensor, hints: Hints | None = Non
     fused = _added(evidence, probes, labels)
     source = torch.cat([each.source for each in evidence], dim=1)
     target = torch.cat([each.target for each in evidence], dim=1)
-    shares = _class_shares(labels)
-    if hints and hints.from_target.any():
-        # A few images of the target itself are worth as much as the whole source.
-        shares = shares + hints.from_target / hints.from_target.sum()
-        fused = fit_head(source, labels, shares, fused)
 
     def guess(rows: Rows) -> Tensor:
         directions = class_directions([each.target[rows] for each in evidence], len(fused.bias))
-        given = hints.labels[rows] if hints else None
-        return anchored_labels(directions, fused(target[rows]), given)
+        logits, given = fused(target[rows]), hints.labels[rows] if hints else None
+        if hints and given is not None and (known := given != NO_LABEL).any():
+            # What the source alone gets wrong on the given images, it gets wrong on their like.
+            before = _of_the_source_alone(evidence, labels, hints)(target[rows][known])
+            shares = torch.ones(len(before))
+            mending = fit_change(directions[known], before, given[known], shares).weight
+            logits = logits + _MENDING * directions @ mending.T
+        return anchored_labels(directions, logits, given)
 
     guessed = hinted_labels(hints, guess)
     usable = guessed != NO_LABEL
     adapted = fit_head(
         torch.cat([source, target]),
         torch.cat([labels, guessed.clamp(min=0)]),
-        torch.cat([shares, usable / usable.sum()]),
+        torch.cat([_class_shares(labels), usable / usable.sum()]),
         fused,
     )
     return Fusion(probes, fused, adapted)
+
+
+def _of_the_source_alone(evidence: Sequence[Evidence], labels: Tensor, hints: Hints) -> Head:
+    own, classes = ~hints.from_target, int(labels.max()) + 1
+    if not own.any():
+        own = ~own
+    parts = [each._replace(source=each.source[own]) for each in evidence]
+    return _added(parts, [probe(each.source, labels[own], classes) for each in parts], labels[own])
 
 
 def _added(evidence: Sequence[Evidence], probes: Sequence[Head], labels: Tensor) -> Head:
@@ -118,4 +128,4 @@ def _added(evidence: Sequence[Evidence], probes: Sequence[Head], labels: Tensor)
 
 def _class_shares(labels: Tensor) -> Tensor:
     counts = torch.bincount(labels)
-    return 1 / (counts[labels] * len(counts))
+    return 1 / (counts[labels] * counts.count_nonzero())

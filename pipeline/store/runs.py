@@ -109,6 +109,8 @@ class ModelFacts(Record):
     classes: list[str]
     preprocessing: Crop
     provenance: Provenance
+    temperature: float | None = None
+    """None for a model of format 1."""
 
     @classmethod
     def of(cls, model: Path) -> Self:

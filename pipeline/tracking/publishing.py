@@ -12,7 +12,7 @@ from ..store.evaluations import EVALUATION_FILE
 from ..store.params import all_runs
 from ..store.remarks import estimate_remark, given_remark
 from ..store.results import Result, is_finished, read_results
-from ..store.runs import RUN_FILE
+from ..store.runs import RUN_FILE, ModelFacts
 from .tracker import Tracker, exclusive, tracking_uri
 
 
@@ -51,12 +51,16 @@ def _send(tracker: Tracker, result: Result, illustrated_seed: int) -> bool:
     figures = [*folder.glob("*.svg"), *folder.glob("figures.html")]
     figures = sorted(figures) if run.seed == illustrated_seed else []
     judged = [each.model_dump(exclude_unset=True) for each in (result.evaluation, result.verdict)]
-    edition = digest([*judged, [*map(file_hash, figures)]])
+    # A source model keeps its run when only its temperature or its unknown head changes.
+    refinished = run.method == layout.BASELINE and ModelFacts.of(run.model).temperature
+    cards = [run.model / "model.json"] if refinished else []
+    edition = digest([*judged, [*map(file_hash, [*figures, *cards])]])
     before = tracker.published(run_id)
     if before == edition:
         return False
     if before is None:
         tracker.add_points(run_id, points)
+    if before is None or refinished:
         tracker.add_model(run_id, run.model)
     files = [run.record / RUN_FILE, run.evaluation / EVALUATION_FILE]
     if result.recommended:

@@ -62,6 +62,13 @@ def test_teachers_work_only_when_asked_and_then_retrain_nothing(user):
     assert training == {f"adapt@task0-{name}-0" for name in methods}
 
 
+def test_mlflow_has_the_source_model_with_its_new_temperature(user):
+    (run,) = (r for r in mlflow_runs(user.workspace)[1] if r.data.tags["method"] == "source_only")
+    (logged,) = Path(run.info.artifact_uri.removeprefix("file://")).rglob("model.json")
+    card = user.workspace / user.rows["source_only"]["model"] / "model.json"
+    assert logged.read_text() == card.read_text()
+
+
 def test_both_sources_are_trained_on_with_their_classes_joined(user):
     assert user.rows["teacher"]["source"] == "a_and_b"
     summary = json.loads((user.workspace / "out/index/domains/a_and_b/summary.json").read_text())
