@@ -105,7 +105,11 @@ def _too_few(images: int, copies: int) -> str:
 def _follows_classes_better(scores: Scores, other: Scores) -> bool:
     """Clusters that the other model hardly follows may be backgrounds, and then prove nothing."""
     gain = scores.reverse_validation - other.reverse_validation
-    return other.cluster_agreement < _CONVINCING_AGREEMENT and gain > _NOTABLE_GAIN_IN_REVERSE
+    # Where the clusters cannot tell the two apart, a smaller gain decides.
+    needed = (
+        _CLOSE_SCORES if other.score - scores.score <= _CLOSE_SCORES else _NOTABLE_GAIN_IN_REVERSE
+    )
+    return other.cluster_agreement < _CONVINCING_AGREEMENT and gain > needed
 
 
 def _close_call(best: str, scores: Mapping[str, Scores], costs: Mapping[str, Cost]) -> str | None:

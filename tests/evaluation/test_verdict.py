@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -6,7 +8,7 @@ from sklearn.metrics import adjusted_mutual_info_score
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
 from pcam.evaluation.cost import Cost
-from pcam.evaluation.label_free import Candidate, Judge
+from pcam.evaluation.label_free import Candidate, Judge, Scores
 from pcam.evaluation.verdict import decide
 from pcam.evaluation.warnings import share_warnings
 from pcam.reference import ReferenceFeatures
@@ -104,6 +106,14 @@ def test_where_the_clusters_are_backgrounds_the_better_match_with_the_source_win
     assert found.scores["source_only"]["score"] > found.scores["true"]["score"] + 0.05
     assert found.recommended == "true"
     assert [text[:33] for text in found.warnings["true"]] == ["This recommendation is uncertain:"]
+
+
+@pytest.mark.parametrize(("agreement", "winner"), [(0.37, "other"), (0.3, "source_only")])
+def test_a_small_gain_in_reverse_decides_only_a_tie_of_weak_clusters(agreement, winner):
+    first, second = Candidate(TRUTH, None), Candidate(TRUTH.copy(), None)
+    known = {id(first): Scores(0.38, 0.81, False), id(second): Scores(agreement, 0.84, False)}
+    judge = SimpleNamespace(baseline=first, scores=lambda each: known[id(each)])
+    assert decide(judge, {"source_only": first, "other": second}, CLASSES).recommended == winner
 
 
 def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
