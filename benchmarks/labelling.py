@@ -89,7 +89,7 @@ def _accuracies(results: list[Result], given: list[str]) -> dict[str, float]:
 
 
 def _pcam(*arguments: object) -> None:
-    command = [sys.executable, "-P", "-m", "pipeline.cli", *map(str, arguments)]
+    command = [sys.executable, "-P", "-m", "pcam_pipeline.cli", *map(str, arguments)]
     subprocess.run(command, check=True)
 
 

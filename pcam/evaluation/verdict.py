@@ -14,6 +14,7 @@ _LEAST_IMAGES_A_CLASS = 5
 _CONVINCING_AGREEMENT = 0.5
 _NOTABLE_GAIN_IN_REVERSE = 0.05
 _CLOSE_SCORES = 0.02
+_NOTABLE_EXPECTED_GAP = 5.0
 _NOTABLY_FASTER = 1.5
 
 
@@ -32,10 +33,13 @@ def decide(
     classes: Sequence[str],
     costs: Mapping[str, Cost] | None = None,
     copies: int = 0,
+    expected: Mapping[str, float] | None = None,
 ) -> Verdict:
     """The source model must be the first of `candidates`. Of equals, the first wins.
 
     `copies` is the number of the target's images that repeat another, and were left out here.
+    `expected` are the teachers' estimates of accuracy. They favour the teachers' own students, so
+    they only break a tie, and only by a wide gap.
     """
     baseline = judge.scores(judge.baseline)
     scores = {name: judge.scores(candidate) for name, candidate in candidates.items()}
@@ -58,8 +62,17 @@ def decide(
         f"the target's own clusters: {scores[best].cluster_agreement:.2f}, where the source model "
         f"has {baseline.cluster_agreement:.2f}. This choice used no target label."
     )
-    close_call = _close_call(best, scores, costs) if costs else None
-    rival = max(scores, key=lambda name: scores[name].reverse_validation)
+    running = {
+        name: scores[name] for name in scores if name not in _outdone(best, scores, expected)
+    }
+    if best not in running:
+        beaten, best = best, max(running, key=lambda name: scores[name].score)
+        reason = (
+            f"The target's own clusters cannot tell it from {beaten}, and the teachers expect it "
+            "to be clearly more accurate. This choice used no target label."
+        )
+    close_call = _close_call(best, running, costs) if costs else None
+    rival = max(running, key=lambda name: scores[name].reverse_validation)
     if _follows_classes_better(scores[rival], scores[best]):
         best, close_call = rival, None
         reason = (
@@ -89,6 +102,17 @@ def decide(
         for name, each in scores.items()
     }
     return Verdict(best, reason, figures, warnings, close_call)
+
+
+def _outdone(
+    best: str, scores: Mapping[str, Scores], expected: Mapping[str, float] | None
+) -> set[str]:
+    """The models that the teachers put far behind one of those that are level with `best`."""
+    if not expected:
+        return set()
+    level = [name for name in scores if scores[best].score - scores[name].score <= _CLOSE_SCORES]
+    floor = max(expected[name] for name in level) - _NOTABLE_EXPECTED_GAP
+    return {name for name in level if expected[name] < floor}
 
 
 def _too_few(images: int, copies: int) -> str:

@@ -52,13 +52,14 @@ def _verdict(stage: Stage, runs: Sequence[layout.Run], costs: Mapping[str, Cost]
     rows = judged[np.unique(images.sha256[judged], return_index=True)[1]]
     candidates = {n: Candidate(labels[n][rows], each.reference[rows]) for n, each in tables.items()}
     judge = read_judge(stage.input(layout.features(source, target, seed)), rows)
-    verdict = decide(judge, candidates, facts.classes, costs, len(judged) - len(rows))
-
     unlabelled = rows[~np.isin(images.sha256[rows], facts.provenance.given_images)]
+    outlook = _estimates(runs, labels, unlabelled)
+    expected = {name: each.accuracy for name, each in outlook.get("estimates", {}).items()}
+    verdict = decide(judge, candidates, facts.classes, costs, len(judged) - len(rows), expected)
     unheeded = bool(foreign.any()) and not can_reject
     return Verdict(
         **verdict._asdict(),
-        **_estimates(runs, labels, unlabelled),
+        **outlook,
         costs={method: ModelCost(**cost._asdict()) for method, cost in costs.items()},
         notes=[foreign_warning(foreign, "--unknown")] * unheeded,
         suspects=int(foreign.sum()),

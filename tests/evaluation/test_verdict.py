@@ -116,6 +116,18 @@ def test_a_small_gain_in_reverse_decides_only_a_tie_of_weak_clusters(agreement, 
     assert decide(judge, {"source_only": first, "other": second}, CLASSES).recommended == winner
 
 
+@pytest.mark.parametrize(
+    ("labels", "expected", "winner"),
+    [(TRUTH, 96, "taught"), (TRUTH, 94, "source_only"), (mistaken(10), 99, "source_only")],
+)
+def test_the_teachers_only_break_a_tie_and_only_by_a_wide_gap(labels, expected, winner):
+    target = features(1, shift=1)
+    candidates = {"source_only": Candidate(TRUTH, target), "taught": Candidate(labels, target)}
+    judge = Judge(features(0), TRUTH, candidates["source_only"])
+    found = decide(judge, candidates, CLASSES, expected={"source_only": 90, "taught": expected})
+    assert found.recommended == winner
+
+
 def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
     target, truth = features(1)[:50], TRUTH[:50]
     split = truth + 2 * (target[:, 11] > 0)
