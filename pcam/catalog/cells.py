@@ -2,8 +2,8 @@
 
 import re
 
-_GUARDED = re.compile(r"'(\s*[=+\-@]|[\t\r])")
+FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def plain_text(cell: str) -> str:
-    return cell[1:] if _GUARDED.match(cell) else cell
+    return cell[1:] if cell.startswith("'") and FORMULA.match(cell[1:]) else cell

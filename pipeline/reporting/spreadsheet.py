@@ -2,14 +2,15 @@
 
 import re
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+from pcam.catalog.cells import FORMULA
+
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def text_cell(text: str) -> str:
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return f"'{text}" if FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
 
 
 def path_cell(path: str) -> str:
     """With `./`, the cell still names the file."""
-    return f"./{path}" if _FORMULA.match(path) else path
+    return f"./{path}" if FORMULA.match(path) else path

@@ -62,7 +62,6 @@ def _verdict(stage: Stage, runs: Sequence[layout.Run], costs: Mapping[str, Cost]
         **outlook,
         costs={method: ModelCost(**cost._asdict()) for method, cost in costs.items()},
         notes=[foreign_warning(foreign, "--unknown")] * unheeded,
-        suspects=int(foreign.sum()),
     )
 
 

@@ -32,8 +32,6 @@ class Verdict(Record):
     """Why there are no estimates, and what to do about it."""
     notes: list[str] = Field(default_factory=list)
     """Warnings about the target itself, whichever model is used."""
-    suspects: int = 0
-    """The number of images that seem to be of no class, and that the verdict left out."""
 
 
 class Verdicts(Record):
