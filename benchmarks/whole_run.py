@@ -27,11 +27,12 @@ from pcam.config.yaml_text import parse_yaml
 from pcam.devices import autocast, has_bfloat16
 from pcam.hashing import file_hash
 from pcam.teachers.encoders import Encoder
+from pcam.teachers.features import CPU_BATCH
 from pcam.teachers.hub import describe_encoder
 from pipeline.reporting.tables import write_csv
 
 _SOURCE_IMAGES, _TARGET_IMAGES, _MORE_IMAGES, _LABELS = 300, 700, 100, 30
-_BATCH, _BARE_BATCHES = 32, 2
+_BARE_BATCHES = 4
 _FOUR_STEPS = ["--preset=digits", "--methods=pcam", "--set", "pretrain.steps=2", "adapt.steps=2"]
 
 
@@ -88,14 +89,14 @@ def _bare_seconds_an_image() -> float:
     seconds, cpu = 0.0, torch.device("cpu")
     for name in parse_yaml(preset_text("cpu"))["teachers"]["encoders"]:
         encoder = Encoder.pretrained(describe_encoder(name))
-        images = torch.rand(_BATCH, 3, encoder.card.size, encoder.card.size)
+        images = torch.rand(CPU_BATCH, 3, encoder.card.size, encoder.card.size)
         with autocast(cpu, torch.bfloat16 if has_bfloat16(cpu) else torch.float32):
             encoder(images[:2])
             started = perf_counter()
             for _ in range(_BARE_BATCHES):
                 encoder(images)
         seconds += perf_counter() - started
-    return seconds / (_BARE_BATCHES * _BATCH)
+    return seconds / (_BARE_BATCHES * CPU_BATCH)
 
 
 def _bytes_over_weights(workspace: Path) -> float:

@@ -33,11 +33,11 @@ from pcam.methods.base import Inference, Method
 from pcam.model import Classifier
 from pcam.pairing.pairs import make_pairs, taught_pairs
 from pcam.recipe.adapted_model import Groundwork, finish_training, method_training
-from pcam.recipe.backbones import PreparedBackbone, prepare_backbone
+from pcam.recipe.backbones import prepare_backbone
+from pcam.recipe.domain_reference import domain_reference
 from pcam.recipe.finishing import finish
 from pcam.recipe.frozen_model import FrozenRecipe, fit_frozen
 from pcam.recipe.source_model import make_task, source_training, with_hints
-from pcam.reference import ReferenceFeatures
 from pcam.runtime import RuntimeSettings
 from pcam.settings import parse
 from pcam.teachers.class_names import class_texts
@@ -194,8 +194,8 @@ def _train(
     )
     pretraining.run("pretraining on the source")
     references = (
-        _reference(experiment, backbone, images)[labels.rows],
-        _reference(experiment, backbone, _image_set(target)),
+        domain_reference(images, backbone, experiment.reference, runtime)[labels.rows],
+        domain_reference(_image_set(target), backbone, experiment.reference, runtime),
     )
     task = teaching.task if teaching else screened(task, [Evidence(*references, None)])
     loader = runtime.loader(pretraining.model.card.preprocessing)
@@ -251,13 +251,6 @@ def _first_pairs(
             hints=task.hints,
         )
     return RoundData(pairing.pairs, pairing.pseudo_labels)
-
-
-def _reference(
-    experiment: Experiment, backbone: PreparedBackbone, images: ImageSet
-) -> torch.Tensor:
-    loader = experiment.runtime.loader(backbone.card.preprocessing)
-    return ReferenceFeatures(images, loader, backbone.untrained(), experiment.reference)()
 
 
 def _image_set(domain: Domain) -> ImageSet:

@@ -19,11 +19,11 @@ from pcam.vit.blocks import run_vit
 
 _THUMBNAIL_SIDE = 8
 # The share of each side that a view keeps, whether it is mirrored, and whether it is grey.
-_VIEWS = ((1.0, False, False), (0.75, True, False), (0.88, False, True))
+VIEWS = ((1.0, False, False), (0.75, True, False), (0.88, False, True))
 
 
 class ReferenceSettings(Settings):
-    views: int = Field(default=1, ge=1, le=len(_VIEWS))
+    views: int = Field(default=1, ge=1, le=len(VIEWS))
     """Averaging a closer, mirrored view and a grey one weakens background and style."""
 
 
@@ -60,7 +60,7 @@ class ReferenceFeatures:
         vit, found = check_supported(self._pretrained()).to(self._loader.device), []
         precision = fastest_precision(self._loader.device, vit.embed_dim)
         loader = replace(self._loader, precision=precision)
-        for share, mirrored, grey in _VIEWS[: self._settings.views]:
+        for share, mirrored, grey in VIEWS[: self._settings.views]:
             centre = (1 + share * torch.tensor([-1, -1, 1, 1])) / 2
             views = replace(self._views, boxes=within(boxes, centre), mirrored=mirrored, grey=grey)
             found.append(F.normalize(loader.scan(partial(run_vit, vit), views)[0], dim=1))

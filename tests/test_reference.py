@@ -1,12 +1,21 @@
+from dataclasses import replace
+
+import pytest
 import torch
 from PIL import ImageOps
 from torch.nn import functional as F
 
 import pcam
+from pcam.data.decoding import Decoding
+from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing, plain_view, to_pixels
+from pcam.hashing import file_hash
+from pcam.recipe.backbones import BackboneCard, PreparedBackbone
+from pcam.recipe.domain_reference import domain_reference
 from pcam.reference import ReferenceFeatures, ReferenceSettings
-from tests.tiny import SIZE, noise_set, tiny_vit
+from pcam.runtime import RuntimeSettings
+from tests.tiny import SIZE, assert_close, noise_set, tiny_architecture, tiny_vit
 
 LOADER = Loader(Preprocessing(size=SIZE), torch.device("cpu"))
 
@@ -37,3 +46,46 @@ def test_features_are_computed_once_for_each_set_of_boxes(tmp_path):
     assert reference(boxes) is reference(boxes.clone())
     assert len(made) == 1
     assert not torch.equal(reference(boxes), reference(boxes + 0.25))
+
+
+@pytest.fixture
+def through_cache(tmp_path, monkeypatch):
+    """Checks the features against uncached ones, and returns how many views were decoded."""
+    monkeypatch.setenv("PCAM_CACHE_DIR", str(tmp_path / "cache"))
+    paths, seen, view = noise_set(tmp_path / "images", 5).paths, [], ImageSet.view
+    monkeypatch.setattr(ImageSet, "view", lambda *given: seen.append(1) or view(*given))
+
+    def run(rows, seed=0, heads=2, crop=1.0, views=1, white=None):
+        card = BackboneCard(
+            name="tiny",
+            pretrained=True,
+            blocks=3,
+            architecture=tiny_architecture(num_heads=heads),
+            preprocessing=Preprocessing(size=SIZE, centre_crop=crop),
+        )
+        backbone = PreparedBackbone(card, tiny_vit(0, seed=seed).state_dict)
+        images = ImageSet(paths, [*map(file_hash, paths)], Decoding(white_level=white)).select(rows)
+        settings, loader = (
+            ReferenceSettings(views=views),
+            replace(LOADER, preprocessing=card.preprocessing),
+        )
+        expected = ReferenceFeatures(images, loader, backbone.untrained(), settings)()
+        seen.clear()
+        assert_close(
+            domain_reference(images, backbone, settings, RuntimeSettings(device="cpu")), expected
+        )
+        return len(seen)
+
+    return run
+
+
+def test_a_domain_that_grows_costs_only_its_new_images(through_cache):
+    assert [through_cache(rows) for rows in ([0, 1, 0, 2], [4, 2, 3, 1], [3, 0])] == [3, 2, 0]
+
+
+@pytest.mark.parametrize(
+    "change", [{"seed": 1}, {"heads": 4}, {"crop": 0.8}, {"views": 2}, {"white": 4095}]
+)
+def test_features_that_were_made_in_another_way_are_not_taken(change, through_cache):
+    through_cache([0, 1])
+    assert through_cache([0, 1], **change) == 2 * change.get("views", 1)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pcam.data.feature_cache import FeatureCache
 from pcam.errors import UserError
 from pcam.hashing import digest
 from pcam.settings import suggest
-from pcam.teachers.cache import FeatureCache
 from pcam.teachers.encoders import whole_model
 from pcam.teachers.hub import encoder_folder, quiet_transformers
 from pcam.teachers.settings import EncoderCard

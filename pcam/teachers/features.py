@@ -1,13 +1,13 @@
 """A domain's features in each teacher. An image is encoded once on a machine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from pcam import ranks
+from pcam.data.feature_cache import FeatureCache
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader, Views
 from pcam.data.views import WHOLE, Preprocessing
@@ -15,11 +15,12 @@ from pcam.devices import has_bfloat16
 from pcam.hashing import digest
 from pcam.progress import Progress
 from pcam.runtime import RuntimeSettings
-from pcam.teachers.cache import FeatureCache
 from pcam.teachers.encoders import Encoder
 from pcam.teachers.settings import EncoderCard
 
 _BATCHES_A_FILE = 8
+# Larger activations leave the CPU's cache, and the system must clear new pages for each of them.
+CPU_BATCH = 8
 
 
 def canvas(cards: Sequence[EncoderCard]) -> Preprocessing:
@@ -43,20 +44,15 @@ def _encode(views: Views, card: EncoderCard, loader: Loader, title: str) -> Tens
     hashes, reduced = _view_hashes(views), has_bfloat16(loader.device)
     identity = [card.revision, card.architecture, loader.preprocessing.size, reduced]
     decoding = views.images.decoding.model_dump(exclude_none=True)
-    cache = FeatureCache([*identity, *decoding.items()])
-    known = ranks.from_first(cache.read(hashes))  # all must share out the same images
-    missing = [*{name: row for row, name in enumerate(hashes) if name not in known}.values()]
-    if missing:
+
+    def compute(missing: Tensor) -> Iterator[Tensor]:
         encoder = Encoder.pretrained(card).to(loader.device)
         with Progress(title, len(missing)) as progress:
             encode = partial(_batch, encoder, reduced, progress)
-            for rows in torch.tensor(missing).split(_BATCHES_A_FILE * loader.batch_size):
-                (features,) = loader.scan(encode, replace(views, indices=rows), quiet=True)
-                new = {hashes[row]: each for row, each in zip(rows.tolist(), features, strict=True)}
-                if ranks.rank() == 0:
-                    cache.write(new)
-                known |= new
-    return torch.stack([known[name] for name in hashes])
+            for rows in missing.split(_BATCHES_A_FILE * loader.batch_size):
+                yield loader.scan(encode, replace(views, indices=rows), quiet=True)[0]
+
+    return FeatureCache([*identity, *decoding.items()]).complete(hashes, compute)
 
 
 def _view_hashes(views: Views) -> list[str]:
@@ -69,6 +65,7 @@ def _view_hashes(views: Views) -> list[str]:
 
 def _batch(encoder: Encoder, reduced: bool, progress: Progress, images: Tensor) -> list[Tensor]:
     with torch.autocast("cuda" if images.is_cuda else "cpu", torch.bfloat16, enabled=reduced):
-        features = encoder(images)
+        parts = images.split(CPU_BATCH) if images.is_cpu else [images]
+        features = torch.cat([encoder(part) for part in parts])
     progress.advance(len(images))
     return [features]

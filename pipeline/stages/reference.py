@@ -1,6 +1,6 @@
 """A domain's reference features, once for all its tasks and seeds."""
 
-from pcam.reference import ReferenceFeatures
+from pcam.recipe.domain_reference import domain_reference
 
 from ..store import layout
 from ..store.features import DomainReference
@@ -11,6 +11,5 @@ from ..training.processes import runtime_of
 
 def run(stage: Stage, name: str) -> None:
     images, backbone = read_images(stage, name), read_backbone(stage)
-    loader = runtime_of(stage).loader(backbone.card.preprocessing)
-    features = ReferenceFeatures(images, loader, backbone.untrained(), reference_settings(stage))
-    DomainReference.write(layout.reference(name), reference=features())
+    features = domain_reference(images, backbone, reference_settings(stage), runtime_of(stage))
+    DomainReference.write(layout.reference(name), reference=features)

@@ -40,8 +40,7 @@ def adapt(stage: Stage, run: layout.Run, plan: MethodPlan) -> None:
         task, teaching = read_teaching(stage, run)
         groundwork = _groundwork(stage, run, teaching)
         training = method_training(_recipe(plan, run), task, groundwork, run.seed, runtime)
-        if start_from := lookup(stage.params, "start_from"):
-            _start_from(stage, training.model, Path(start_from, run.model), run.source)
+        _start_from(stage, training.model, run, plan)
         with trained(stage, training, [run], run.title, **run._asdict()) as trainer:
             inference, reference = trainer.inference, training.task.reference
             assert inference and reference and trainer.round_data
@@ -61,10 +60,15 @@ def adapt(stage: Stage, run: layout.Run, plan: MethodPlan) -> None:
                 write_explanations(run.record, explanations)
 
 
-def _start_from(stage: Stage, model: Classifier, earlier: Path, source: str) -> None:
-    obstacle: str | None = "is not there"
-    if earlier.is_dir():
-        obstacle = take_over(model, load(stage.input(earlier)), given_images(stage, source))
+def _start_from(stage: Stage, model: Classifier, run: layout.Run, plan: MethodPlan) -> None:
+    """The plan names the folder, since params.yaml may have been edited since it was made."""
+    own = run.model.parts
+    if earlier := next((p for p in map(Path, plan.starts) if p.parts[-len(own) :] == own), None):
+        obstacle = take_over(model, load(stage.input(earlier)), given_images(stage, run.source))
+    elif start_from := lookup(stage.params, "start_from"):
+        earlier, obstacle = Path(start_from, run.model), "is not there"
+    else:
+        return
     if obstacle:
         log.warning("%s %s, so training does not start from it.", earlier, obstacle)
 

@@ -2,13 +2,15 @@
 
 import logging
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import islice
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from pcam import ranks
 from pcam.data.user_cache import cache_folder
 from pcam.files import replacing
 from pcam.hashing import digest
@@ -27,6 +29,23 @@ class FeatureCache:
     def __init__(self, identity: object) -> None:
         self._folder = cache_folder() / "features" / digest([FORMAT_VERSION, identity])
         self._writable = True
+
+    def complete(
+        self, hashes: Sequence[str], compute: Callable[[Tensor], Iterable[Tensor]]
+    ) -> Tensor:
+        """A row for each hash. `compute` gets the rows that are missing, if there are any.
+
+        It yields their features in order, and each part is kept as soon as it comes.
+        """
+        known = ranks.from_first(self.read(hashes))  # all must share out the same images
+        missing = {name: row for row, name in enumerate(hashes) if name not in known}
+        names = iter(missing)
+        for part in compute(torch.tensor([*missing.values()])) if missing else ():
+            new = dict(zip(islice(names, len(part)), part, strict=True))
+            if ranks.rank() == 0:
+                self.write(new)
+            known |= new
+        return torch.stack([known[name] for name in hashes])
 
     def read(self, hashes: Collection[str]) -> dict[str, Tensor]:
         found, wanted = dict[str, Tensor](), set(hashes)
