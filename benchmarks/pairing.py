@@ -11,6 +11,7 @@ import time
 from argparse import ArgumentParser
 from collections.abc import Callable
 from contextlib import chdir
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -20,7 +21,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pcam.formats import read_json, write_json
-from pcam.pairing.neighbours import Neighbours, find_neighbours
+from pcam.pairing.neighbours import BLOCK, Neighbours, find_neighbours, products
 from pipeline.stages import pair
 from pipeline.store import layout
 from pipeline.store.stage import Stage
@@ -59,8 +60,16 @@ def against_dense(repeats: int) -> dict[str, Any]:
     def ours() -> None:
         found["ours"] = find_neighbours(source, target).pairs()
 
-    times = interleaved({"dense": dense, "ours": ours}, repeats, warm_up=0)
-    return {"speedup": ratio(times, "dense", "ours"), "same_pairs": torch.equal(*found.values())}
+    def bare() -> None:
+        for rows, columns in product(source.split(BLOCK), target.split(BLOCK)):
+            products(rows, columns)
+
+    times = interleaved({"dense": dense, "ours": ours, "bare": bare}, repeats, warm_up=0)
+    return {
+        "speedup": ratio(times, "dense", "ours"),
+        "speedup_of_the_products_alone": ratio(times, "dense", "bare"),
+        "same_pairs": torch.equal(*found.values()),
+    }
 
 
 def stage_at(share: float, repeats: int) -> dict[str, Any]:

@@ -11,7 +11,8 @@ from torch.nn import functional as F
 from pcam.devices import cpu_facts
 from pcam.errors import UserError
 
-_BLOCK = 2048
+BLOCK = 2048
+_GROUP = 64
 _ON_AMD = "AMD" in str(cpu_facts().get("cpu_name"))
 
 
@@ -38,18 +39,30 @@ class _Best:
         self.index = torch.zeros(count, dtype=torch.long, device=device)
 
     def update(self, block: Tensor, dim: int, first_row: int, first_candidate: int) -> None:
-        # amax is several times as fast as max with indices, and after the first blocks few
-        # rows improve. Only those pay for the index.
-        greatest = block.amax(dim)
+        # amax is several times as fast as max with indices. So it finds each row's best group of
+        # candidates, and only that group is searched for the index.
+        greatest, group = _group_maxima(block, dim).max(dim)
         improved = (greatest > self.similarity[first_row : first_row + len(greatest)]).nonzero()
-        rows = improved.squeeze(1)
-        found = block.index_select(1 - dim, rows).max(dim).indices
+        rows, starts = improved.squeeze(1), _GROUP * group[improved]
+        members = starts + torch.arange(_GROUP, device=block.device)
+        members.clamp_(max=block.shape[dim] - 1)
+        places = block.movedim(dim, 1)[improved, members].argmax(dim=1)
         self.similarity[first_row + rows] = greatest[rows]
-        self.index[first_row + rows] = first_candidate + found
+        self.index[first_row + rows] = first_candidate + starts.squeeze(1) + places
+
+
+def _group_maxima(block: Tensor, dim: int) -> Tensor:
+    """The greatest value of each group along `dim`. The last group may be smaller."""
+    count = block.shape[dim]
+    whole, rest = block.tensor_split([count - count % _GROUP], dim)
+    groups = whole.unflatten(dim, (count // _GROUP, _GROUP)).amax(dim + 1)
+    if count % _GROUP:
+        groups = torch.cat([groups, rest.amax(dim, keepdim=True)], dim)
+    return groups
 
 
 def find_neighbours(
-    source: Tensor, target: Tensor, block: int = _BLOCK, device: torch.device | None = None
+    source: Tensor, target: Tensor, block: int = BLOCK, device: torch.device | None = None
 ) -> Neighbours:
     """One pass over blocks of the similarity matrix serves both directions.
 
@@ -60,13 +73,13 @@ def find_neighbours(
     for row in range(0, len(source), block):
         rows = F.normalize(source[row : row + block].to(target.device), dim=1)
         for column in range(0, len(target), block):
-            similarity = _products(rows, target[column : column + block])
+            similarity = products(rows, target[column : column + block])
             for_source.update(similarity, 1, row, column)
             for_target.update(similarity, 0, column, row)
     return Neighbours(for_source.index.cpu(), for_target.index.cpu())
 
 
-def _products(rows: Tensor, columns: Tensor) -> Tensor:
+def products(rows: Tensor, columns: Tensor) -> Tensor:
     if rows.device.type != "cpu" or not _ON_AMD:
         return rows @ columns.T
     # As a convolution it goes to oneDNN, which is twice as fast as MKL on AMD's processors.
@@ -75,7 +88,7 @@ def _products(rows: Tensor, columns: Tensor) -> Tensor:
 
 
 def pair_similarity(source: Tensor, target: Tensor, pairs: Tensor) -> Tensor:
-    parts = [F.cosine_similarity(source[p[:, 0]], target[p[:, 1]]) for p in pairs.split(_BLOCK)]
+    parts = [F.cosine_similarity(source[p[:, 0]], target[p[:, 1]]) for p in pairs.split(BLOCK)]
     return torch.cat(parts)
 
 

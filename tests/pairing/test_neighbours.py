@@ -43,6 +43,16 @@ def test_blocks_of_any_size_equal_the_dense_matrix(seed, sources, targets, block
     assert pair_similarity(*tensors, pairs).numpy() == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("block", [64, 100, 128, 2048])
+def test_the_first_of_equal_neighbours_wins_across_groups_and_blocks(block):
+    random = torch.Generator().manual_seed(0)
+    # Signs of 16 channels have exact cosines, and many of them tie.
+    source, target = (torch.randn(n, 16, generator=random).sign() for n in (333, 256))
+    found, matrix = find_neighbours(source, target, block), (source @ target.T).numpy()
+    assert found.of_source.tolist() == matrix.argmax(axis=1).tolist()
+    assert found.of_target.tolist() == matrix.argmax(axis=0).tolist()
+
+
 @seeded
 @given(seeds, counts, counts)
 def test_pairs_cover_both_domains_and_are_symmetric(seed, sources, targets):
