@@ -2,7 +2,7 @@
 
 import csv
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import mean
 
@@ -33,6 +33,8 @@ def tables(results: Sequence[Result], data: Path) -> Iterator[str]:
         yield "On held-out images:\n\n" + _markdown(held_out)
     if h_scores := _cells(results, "h_score"):
         yield "H-score:\n\n" + _markdown(h_scores)
+    if rejections := _rejections(results):
+        yield "Images of a class that were called unknown:\n\n" + _markdown(rejections)
     if errors := _cells(results, "calibration_error"):
         yield "Calibration error:\n\n" + _markdown(errors)
     yield "Estimates:\n\n" + "\n".join(map(_line, _estimates(results)))
@@ -44,11 +46,26 @@ def tables(results: Sequence[Result], data: Path) -> Iterator[str]:
 
 
 def _cells(results: Sequence[Result], metric: str) -> Cells:
+    return _figures(results, lambda result: result.metrics.get(metric))
+
+
+def _rejections(results: Sequence[Result]) -> Cells:
+    """Empty where no model rejected an image."""
+
+    def share(result: Result) -> float:
+        scores, unknown = result.evaluation.target, len(result.evaluation.classes)
+        assert scores is not None
+        return 100 * sum(n for _, said, n in scores.confusion if said == unknown) / scores.images
+
+    return _figures(results, share) if any(map(share, results)) else {}
+
+
+def _figures(results: Sequence[Result], figure: Callable[[Result], float | None]) -> Cells:
     cells: Cells = defaultdict(lambda: defaultdict(list))
     rows = [(f"`{result.run.method}`", result) for result in results]
     for row, result in rows + [("Recommended", each) for each in results if each.recommended]:
-        if metric in result.metrics:
-            cells[row][result.run[:2]].append(result.metrics[metric])
+        if (value := figure(result)) is not None:
+            cells[row][result.run[:2]].append(value)
     return cells
 
 

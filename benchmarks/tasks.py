@@ -10,16 +10,19 @@ _PACS = [
     ("pacs/art_painting", "pacs/photo_small"),
 ]
 
+_QUICK = [
+    ("office31/dslr_quick.csv", "office31/amazon_quick.csv"),
+    ("office31/amazon_quick.csv", "office31/webcam_quick.csv"),
+    ("waste/studio_quick.csv", "waste/web_quick_known.csv"),
+    ("scenes/aid_quick.csv", "scenes/nwpu_quick_known.csv"),
+    ("pacs/photo_quick.csv", "pacs/sketch_quick.csv"),
+    ("pacs/art_painting_quick.csv", "pacs/photo_small_quick.csv"),
+    ("cells/tecom_quick.csv", "cells/cellavision_quick.csv"),
+]
+
 TASKS = {
-    "quick": [
-        ("office31/dslr_quick.csv", "office31/amazon_quick.csv"),
-        ("office31/amazon_quick.csv", "office31/webcam_quick.csv"),
-        ("waste/studio_quick.csv", "waste/web_quick_known.csv"),
-        ("scenes/aid_quick.csv", "scenes/nwpu_quick_known.csv"),
-        ("pacs/photo_quick.csv", "pacs/sketch_quick.csv"),
-        ("pacs/art_painting_quick.csv", "pacs/photo_small_quick.csv"),
-        ("cells/tecom_quick.csv", "cells/cellavision_quick.csv"),
-    ],
+    "quick": _QUICK,
+    "nothing_unknown": _QUICK[:4],
     "aside": [
         ("waste/web_quick_known.csv", "waste/studio_quick.csv"),
         ("pacs/sketch_quick.csv", "pacs/art_painting_quick.csv"),

@@ -17,9 +17,10 @@ from pcam.teachers.fusion import Evidence, trust_in_names
 
 _NEAREST = 3
 _NAMES_WEIGHT = 4
-_SMOOTHING = 0.9
 _TYPICAL = 0.8
-_CUT = 0.5
+# How far a lead spreads over the neighbours, and the share of the typical lead that it must reach.
+# The wide test is surer. The narrow one finds the small groups that their surroundings would hide.
+_TESTS = ((0.95, 0.58), (0.8, 0.35))
 _BLOCK = 2048
 
 
@@ -34,12 +35,17 @@ def seems_foreign(evidence: Sequence[Evidence], labels: Tensor) -> Tensor:
     likeness = torch.stack([_likeness(each, labels) for each in evidence]).sum(dim=0)
     (best, second), guessed = likeness.topk(2).values.T, likeness.argmax(dim=1)
     directions = class_directions([each.target for each in evidence], likeness.shape[1])
-    lead = smoothed(directions, best - (second + second.mean()) / 2, _SMOOTHING)
+    lead = best - (second + second.mean()) / 2
+    failed = [_is_low(smoothed(directions, lead, reach), guessed, cut) for reach, cut in _TESTS]
+    return torch.stack(failed).any(dim=0)
+
+
+def _is_low(lead: Tensor, guessed: Tensor, cut: float) -> Tensor:
     # Some classes are harder to see than others, but foreign images can fill a class of their own.
     typical = torch.full_like(lead, float(lead.quantile(_TYPICAL)))
     for label in guessed.unique():
         typical[guessed == label] += lead[guessed == label].quantile(_TYPICAL)
-    return lead < _CUT * typical / 2
+    return lead < cut * typical / 2
 
 
 def _likeness(evidence: Evidence, labels: Tensor) -> Tensor:

@@ -44,6 +44,11 @@ def test_foreign_classes_are_found_and_no_others(classes):
     assert seems_foreign(evidence(target), SOURCE).tolist() == (target > 5).tolist()
 
 
+def test_a_small_group_of_foreign_images_is_not_hidden_by_its_neighbours():
+    target = torch.cat([torch.arange(6).repeat_interleave(20), torch.full([6], 6)])
+    assert seems_foreign(evidence(target, 0.15), SOURCE).tolist() == (target > 5).tolist()
+
+
 def test_the_users_word_overrules_the_screening():
     target = torch.arange(7).repeat_interleave(20)
     task = Task(None, SOURCE, hints=hints(140, given={139: 2}, foreign=[0]))
