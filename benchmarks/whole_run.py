@@ -7,12 +7,13 @@ and with target labels. Point PCAM_CACHE_DIR at an empty folder, or known images
 
 import json
 import random
+import re
 import resource
 import subprocess
 import sys
 import tempfile
 from argparse import ArgumentParser
-from collections.abc import Sequence
+from collections import defaultdict
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -33,12 +34,15 @@ from pipeline.reporting.tables import write_csv
 
 _SOURCE_IMAGES, _TARGET_IMAGES, _MORE_IMAGES, _LABELS = 300, 700, 100, 30
 _BARE_BATCHES = 4
+_LONG_STAGES = ("encode", "reference", "pretrain", "extract")
 _FOUR_STEPS = ["--preset=digits", "--methods=pcam", "--set", "pretrain.steps=2", "adapt.steps=2"]
 
 
 class Cost(NamedTuple):
     seconds: float
     cpu_seconds: float
+    stages: dict[str, float]
+    """The seconds of each kind of stage, until the next one starts."""
 
 
 def four_steps(folder: Path) -> dict[str, float]:
@@ -65,16 +69,17 @@ def teacher(folder: Path, source: Path, target: Path) -> dict[str, float]:
     write_csv(lists["labels"], header, images[:_LABELS])
     domains = ["--source", lists["source"], "--target", lists["target"]]
     before = _bare_seconds_an_image()
-    first = _run(work, *domains, "--preset=cpu", "--methods=teacher").seconds
+    first = _run(work, *domains, "--preset=cpu", "--methods=teacher")
     bare = (before + _bare_seconds_an_image()) / 2 * (_SOURCE_IMAGES + _TARGET_IMAGES)
     on_disk = _bytes_over_weights(work)
     write_csv(lists["target"], header, images)
     return {
-        "seconds": first,
-        "over_bare_passes": first / bare,
+        "seconds": first.seconds,
+        "over_bare_passes": first.seconds / bare,
+        **{f"{name}_over_bare_passes": first.stages[name] / bare for name in _LONG_STAGES},
         "bytes_over_weights": on_disk,
-        "share_for_more_images": _run(work).seconds / first,
-        "share_for_labels": _run(work, "--target-labels", lists["labels"]).seconds / first,
+        "share_for_more_images": _run(work).seconds / first.seconds,
+        "share_for_labels": _run(work, "--target-labels", lists["labels"]).seconds / first.seconds,
     }
 
 
@@ -110,12 +115,23 @@ def _run(*arguments: object) -> Cost:
 
 
 def _python(*arguments: str) -> Cost:
-    def clocks() -> Sequence[float]:
-        return perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    command, cpu_before = [sys.executable, *arguments], _cpu_seconds()
+    stages, stage, last = defaultdict[str, float](float), "start", perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        for line in process.stdout or ():
+            print(line, end="", file=sys.stderr, flush=True)
+            if started := re.match(r"Running stage '(\w+)", line):
+                now = perf_counter()
+                stages[stage] += now - last
+                stage, last = started[1], now
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    stages[stage] += perf_counter() - last
+    return Cost(sum(stages.values()), _cpu_seconds() - cpu_before, dict(stages))
 
-    started = clocks()
-    subprocess.run([sys.executable, *arguments], stdout=sys.stderr, check=True)
-    return Cost(*np.subtract(clocks(), started).tolist())
+
+def _cpu_seconds() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def main() -> None:

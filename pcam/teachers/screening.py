@@ -17,10 +17,11 @@ from pcam.teachers.fusion import Evidence, trust_in_names
 
 _NEAREST = 3
 _NAMES_WEIGHT = 4
+_NAMES_CENTRING = 0.5
 _TYPICAL = 0.8
 # How far a lead spreads over the neighbours, and the share of the typical lead that it must reach.
 # The wide test is surer. The narrow one finds the small groups that their surroundings would hide.
-_TESTS = ((0.95, 0.58), (0.8, 0.35))
+_TESTS = ((0.95, 0.56), (0.8, 0.33))
 _BLOCK = 2048
 
 
@@ -55,7 +56,10 @@ def _likeness(evidence: Evidence, labels: Tensor) -> Tensor:
     likeness = _standardised(torch.stack([_nearest(each, target) for each in classes], dim=1))
     if evidence.names is not None:
         trust = trust_in_names(evidence.source, labels, evidence.names)
-        likeness += _NAMES_WEIGHT * trust * _standardised(evidence.target @ evidence.names.T)
+        logits = evidence.target @ evidence.names.T
+        # Some names suit every image. All of that mean would count against frequent classes too.
+        logits -= _NAMES_CENTRING * logits.mean(dim=0)
+        likeness += _NAMES_WEIGHT * trust * _standardised(logits)
     return likeness
 
 
