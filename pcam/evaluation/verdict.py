@@ -34,12 +34,13 @@ def decide(
     costs: Mapping[str, Cost] | None = None,
     copies: int = 0,
     expected: Mapping[str, float] | None = None,
+    teacher_of: Mapping[str, str] | None = None,
 ) -> Verdict:
     """The source model must be the first of `candidates`. Of equals, the first wins.
 
     `copies` is the number of the target's images that repeat another, and were left out here.
     `expected` are the teachers' estimates of accuracy. They favour the teachers' own students, so
-    they only break a tie, and only by a clear gap.
+    they only break a tie, and only by a clear gap. `teacher_of` names each student's teacher.
     """
     baseline = judge.scores(judge.baseline)
     scores = {name: judge.scores(candidate) for name, candidate in candidates.items()}
@@ -70,6 +71,14 @@ def decide(
         reason = (
             f"The target's own clusters cannot tell it from {beaten}, and the teachers expect it "
             "to be clearly more accurate. This choice used no target label."
+        )
+    teacher = (teacher_of or {}).get(best)
+    if teacher in running and scores[best].score - scores[teacher].score <= _CLOSE_SCORES:
+        student, best = best, teacher
+        reason = (
+            f"The target's own clusters cannot tell it from its student {student}, which has "
+            "learnt its answers for these very images, and is likely to do worse on new ones. "
+            "This choice used no target label."
         )
     close_call = _close_call(best, running, costs) if costs else None
     rival = max(running, key=lambda name: scores[name].reverse_validation)

@@ -31,11 +31,27 @@ def run(stage: Stage, source: str, target: str) -> None:
     }
     first = runs[stage.param("seeds")[0]]
     costs = {each.method: measure_cost(stage.input(each.model)) for each in first}
-    verdicts = {str(seed): _verdict(stage, each, costs) for seed, each in runs.items()}
+    teacher_of = teachers_of_students(first)
+    verdicts = {str(seed): _verdict(stage, each, costs, teacher_of) for seed, each in runs.items()}
     Verdicts(seeds=verdicts).write(layout.verdict(source, target))
 
 
-def _verdict(stage: Stage, runs: Sequence[layout.Run], costs: Mapping[str, Cost]) -> Verdict:
+def teachers_of_students(runs: Sequence[layout.Run]) -> dict[str, str]:
+    """Each student's teacher, if that is among the runs. Variants have names of their own."""
+    taught = [each for each in runs if TeacherBeliefs.of_task([each])]
+    bases = {each.method: ModelFacts.of(each.model).method for each in taught}
+    teacher = next((name for name, base in bases.items() if base == "teacher"), None)
+    untaught = (layout.BASELINE, "teacher", "zero_shot")  # which store the beliefs too
+    students = [name for name, base in bases.items() if base not in untaught]
+    return dict.fromkeys(students, teacher) if teacher else {}
+
+
+def _verdict(
+    stage: Stage,
+    runs: Sequence[layout.Run],
+    costs: Mapping[str, Cost],
+    teacher_of: Mapping[str, str],
+) -> Verdict:
     source, target, _, seed = runs[0]
     facts, images = ModelFacts.of(stage.input(runs[0].model)), Images(layout.index(target))
     stage.input(images.file)
@@ -55,7 +71,8 @@ def _verdict(stage: Stage, runs: Sequence[layout.Run], costs: Mapping[str, Cost]
     unlabelled = rows[~np.isin(images.sha256[rows], facts.provenance.given_images)]
     outlook = _estimates(runs, labels, unlabelled)
     expected = {name: each.accuracy for name, each in outlook.get("estimates", {}).items()}
-    verdict = decide(judge, candidates, facts.classes, costs, len(judged) - len(rows), expected)
+    copies = len(judged) - len(rows)
+    verdict = decide(judge, candidates, facts.classes, costs, copies, expected, teacher_of)
     unheeded = bool(foreign.any()) and not can_reject
     return Verdict(
         **verdict._asdict(),

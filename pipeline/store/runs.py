@@ -106,6 +106,7 @@ class ModelFacts(Record):
         versions: dict[str, str]
         given_images: list[str] = Field(default_factory=list)
 
+    method: str
     classes: list[str]
     preprocessing: Crop
     provenance: Provenance

@@ -128,6 +128,31 @@ def test_the_teachers_only_break_a_tie_and_only_by_a_clear_gap(labels, expected,
     assert found.recommended == winner
 
 
+@pytest.mark.parametrize(
+    ("score", "teacher_of", "expected", "winner"),
+    [
+        (0.885, {"pcam": "teacher"}, 95, "teacher"),
+        (0.875, {"pcam": "teacher"}, 95, "pcam"),
+        (0.885, {"pcam": "teacher"}, 92, "pcam"),
+        (0.885, {}, 95, "pcam"),
+    ],
+)
+def test_a_student_must_clearly_beat_its_teacher(score, teacher_of, expected, winner):
+    scores = {"source_only": 0.7, "pcam": 0.9, "teacher": score}
+    candidates = {name: Candidate(TRUTH, name) for name in scores}
+    judge = SimpleNamespace(
+        baseline=candidates["source_only"],
+        scores=lambda each: Scores(scores[each.reference], 0.9, False),
+    )
+    costs = {"source_only": Cost(87, 15), "pcam": Cost(87, 15), "teacher": Cost(700, 400)}
+    estimates = {"source_only": 70, "pcam": 95, "teacher": expected}
+    found = decide(judge, candidates, CLASSES, costs, 0, estimates, teacher_of)
+    assert found.recommended == winner
+    if winner == "teacher":
+        assert "its student pcam" in found.reason
+        assert "cheaper than pcam" in found.close_call
+
+
 def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
     target, truth = features(1)[:50], TRUTH[:50]
     split = truth + 2 * (target[:, 11] > 0)

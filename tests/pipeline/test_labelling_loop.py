@@ -17,6 +17,8 @@ from threadpoolctl import threadpool_limits
 
 import pcam
 from pcam.export import export_onnx
+from pipeline.stages.recommend import teachers_of_students
+from pipeline.store.layout import Run
 from tests.toy import COLOURS, same_weights, write_domain
 from tests.workspaces import (
     ROOT,
@@ -91,6 +93,13 @@ def test_the_first_run_names_the_flag_and_shows_both_accuracies(user):
         "0.00",
     )
     assert re.search(r"(?m)^ *teacher .* 60\.0 ", user.first_output)  # 42 right of 70
+
+
+def test_the_verdict_knows_who_taught_whom(user, monkeypatch):
+    monkeypatch.chdir(user.work)
+    runs = [Run("labelled", "unlabelled", name, 0) for name in ("source_only", "pcam", "teacher")]
+    assert teachers_of_students(runs) == {"pcam": "teacher"}
+    assert teachers_of_students(runs[:2]) == {}
 
 
 def test_the_labels_teach_a_new_class_and_what_is_unknown(user):

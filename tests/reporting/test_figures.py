@@ -57,7 +57,9 @@ def outputs_of(rejected=None, suspected=None):
     target = score(truth, Predictions(run.record).answer_probabilities(), 2)
     Evaluation(classes=CLASSES, target=target).write(run.evaluation / EVALUATION_FILE)
     provenance = {"weights_sha256": "", "data": {}, "versions": {}, "given_images": ["0"]}
-    facts = ModelFacts(classes=CLASSES, preprocessing={"centre_crop": 1}, provenance=provenance)
+    facts = ModelFacts(
+        method=run.method, classes=CLASSES, preprocessing={"centre_crop": 1}, provenance=provenance
+    )
     facts.write(run.model / "model.json")
     return RunOutputs(run, TaskOutputs(run, {}, [run.method]))
 
