@@ -61,8 +61,9 @@ def against_dense(repeats: int) -> dict[str, Any]:
         found["ours"] = find_neighbours(source, target).pairs()
 
     def bare() -> None:
+        room = torch.empty(BLOCK**2)
         for rows, columns in product(source.split(BLOCK), target.split(BLOCK)):
-            products(rows, columns)
+            products(rows, columns, room)
 
     times = interleaved({"dense": dense, "ours": ours, "bare": bare}, repeats, warm_up=0)
     return {

@@ -61,6 +61,7 @@ def _group_maxima(block: Tensor, dim: int) -> Tensor:
     return groups
 
 
+@torch.no_grad()
 def find_neighbours(
     source: Tensor, target: Tensor, block: int = BLOCK, device: torch.device | None = None
 ) -> Neighbours:
@@ -70,18 +71,21 @@ def find_neighbours(
     """
     target = F.normalize(target.to(device), dim=1)
     for_source, for_target = _Best(len(source), target.device), _Best(len(target), target.device)
+    room = target.new_empty(min(block, len(source)) * min(block, len(target)))
     for row in range(0, len(source), block):
         rows = F.normalize(source[row : row + block].to(target.device), dim=1)
         for column in range(0, len(target), block):
-            similarity = products(rows, target[column : column + block])
+            similarity = products(rows, target[column : column + block], room)
             for_source.update(similarity, 1, row, column)
             for_target.update(similarity, 0, column, row)
     return Neighbours(for_source.index.cpu(), for_target.index.cpu())
 
 
-def products(rows: Tensor, columns: Tensor) -> Tensor:
+def products(rows: Tensor, columns: Tensor, room: Tensor) -> Tensor:
+    """The result may lie in `room`, which spares the system clearing new pages for each block."""
     if rows.device.type != "cpu" or not _ON_AMD:
-        return rows @ columns.T
+        out = room[: len(rows) * len(columns)].view(len(rows), len(columns))
+        return torch.mm(rows, columns.T, out=out)
     # As a convolution it goes to oneDNN, which is twice as fast as MKL on AMD's processors.
     image = rows[None, :, None].permute(0, 3, 1, 2)
     return F.conv2d(image, columns[:, :, None, None])[0, :, :, 0].T

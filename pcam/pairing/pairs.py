@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn import functional as F
 
 from pcam.data.batches import Lesson
 from pcam.data.hints import NO_LABEL, Hints
 from pcam.pairing.faiss_index import build_index, nearest
-from pcam.pairing.neighbours import Neighbours, find_neighbours, pair_similarity
+from pcam.pairing.neighbours import BLOCK, Neighbours, find_neighbours, pair_similarity
 from pcam.pseudo_labels.labelling import LabelSettings, pseudo_label, taught_labels
-from pcam.pseudo_labels.propagation import centred
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +95,7 @@ def _pair(
     device: torch.device | None,
 ) -> Pairing:
     if settings.pairs == "every_target":
-        pairs = pairs_within_classes(centred(source), source_labels, centred(target), labels)
+        pairs = pairs_within_classes(source, source_labels, target, labels)
         if len(pairs):
             kept = torch.ones(len(pairs), dtype=torch.bool)
             return Pairing(pairs, pair_similarity(source, target, pairs), kept, labels)
@@ -115,12 +115,23 @@ def _pair(
 def pairs_within_classes(
     source: Tensor, source_labels: Tensor, target: Tensor, labels: Tensor
 ) -> Tensor:
-    """Each target image with its nearest source image of the same label, if there is one."""
+    """Each target image with its nearest source image of the same label, if there is one.
+
+    Each domain's mean is taken away first. That is done class by class, to copy less at once.
+    """
     partners = torch.full_like(labels, -1)
+    source_mean, target_mean = _mean_direction(source), _mean_direction(target)
     for label in source_labels.unique():
         sources, targets = (source_labels == label).nonzero()[:, 0], labels == label
-        partners[targets] = sources[find_neighbours(source[sources], target[targets]).of_target]
+        ours = F.normalize(source[sources]).sub_(source_mean)
+        theirs = F.normalize(target[targets]).sub_(target_mean)
+        partners[targets] = sources[find_neighbours(ours, theirs).of_target]
     return torch.stack([partners, torch.arange(len(labels))], dim=1)[partners >= 0]
+
+
+def _mean_direction(features: Tensor) -> Tensor:
+    sums = [F.normalize(part).sum(dim=0) for part in features.split(BLOCK)]
+    return torch.stack(sums).sum(dim=0) / len(features)
 
 
 def filter_pairs(agree: Tensor, similarity: Tensor, quantile: float) -> Tensor:
