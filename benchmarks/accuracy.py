@@ -24,7 +24,7 @@ from pipeline.reporting.tables import write_csv
 from pipeline.store.params import all_runs, read_params
 from pipeline.store.results import is_finished, read_results
 
-_HELD_OUT_IMAGES = 200
+_MOST_HELD_OUT = 800
 
 
 def main() -> None:
@@ -89,7 +89,8 @@ def _hold_out(target: Path, whole: Path, file: Path) -> None:
         for image, label in zip(everything.images, everything.labels, strict=True)
         if label in classes and image.sha256 not in hashes
     ]
-    write_csv(file, ("path", "label"), random.Random(0).sample(rows, _HELD_OUT_IMAGES))
+    chosen = random.Random(0).sample(rows, min(len(rows), _MOST_HELD_OUT))
+    write_csv(file, ("path", "label"), chosen)
 
 
 if __name__ == "__main__":

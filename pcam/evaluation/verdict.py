@@ -15,6 +15,7 @@ _CONVINCING_AGREEMENT = 0.5
 _NOTABLE_GAIN_IN_REVERSE = 0.05
 _CLOSE_SCORES = 0.02
 _NOTABLE_EXPECTED_GAP = 2.0  # the estimates' mean error
+_DECISIVE_EXPECTED_GAP = 20.0
 _NOTABLY_FASTER = 1.5
 
 
@@ -40,7 +41,8 @@ def decide(
 
     `copies` is the number of the target's images that repeat another, and were left out here.
     `expected` are the teachers' estimates of accuracy. They favour the teachers' own students, so
-    they only break a tie, and only by a clear gap. `teacher_of` names each student's teacher.
+    they only break a tie, or overrule unconvincing clusters by a wide gap. `teacher_of` names each
+    student's teacher.
     """
     baseline = judge.scores(judge.baseline)
     scores = {name: judge.scores(candidate) for name, candidate in candidates.items()}
@@ -90,6 +92,17 @@ def decide(
             f"the source model's match {baseline.reverse_validation:.0%}. "
             "This choice used no target label."
         )
+    if scores[best].cluster_agreement < _CONVINCING_AGREEMENT and (
+        ahead := _far_ahead(best, expected or {})
+    ):
+        for name in ahead:  # the same scores found the harm
+            harm = set(_harm(scores[name], baseline))
+            warnings[name] = [text for text in warnings[name] if text not in harm]
+        beaten, best, close_call = best, _surest(ahead, teacher_of or {}), None
+        reason = (
+            f"The target's own clusters speak only weakly for {beaten}, and the teachers expect "
+            "this model to be far more accurate. This choice used no target label."
+        )
     if before.sum() < _LEAST_IMAGES_A_CLASS * len(classes):
         close_call = None
         best, reason = next(iter(candidates)), "The source model is the safe choice."
@@ -122,6 +135,22 @@ def _outdone(
     level = [name for name in scores if scores[best].score - scores[name].score <= _CLOSE_SCORES]
     floor = max(expected[name] for name in level) - _NOTABLE_EXPECTED_GAP
     return {name for name in level if expected[name] < floor}
+
+
+def _far_ahead(of: str, expected: Mapping[str, float]) -> dict[str, float]:
+    return {
+        name: accuracy
+        for name, accuracy in expected.items()
+        if accuracy - expected[of] > _DECISIVE_EXPECTED_GAP
+    }
+
+
+def _surest(expected: Mapping[str, float], teacher_of: Mapping[str, str]) -> str:
+    best = max(expected, key=lambda name: expected[name])
+    teacher = teacher_of.get(best)
+    if teacher in expected and expected[best] - expected[teacher] <= _NOTABLE_EXPECTED_GAP:
+        return teacher
+    return best
 
 
 def _too_few(images: int, copies: int) -> str:

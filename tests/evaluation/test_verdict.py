@@ -153,6 +153,28 @@ def test_a_student_must_clearly_beat_its_teacher(score, teacher_of, expected, wi
         assert "cheaper than pcam" in found.close_call
 
 
+@pytest.mark.parametrize(
+    ("agreement", "expected", "winner"),
+    [
+        (0.15, (7, 98.5, 98), "teacher"),
+        (0.15, (7, 98.5, 90), "pcam"),
+        (0.15, (80, 98.5, 98), "source_only"),
+        (0.6, (7, 98.5, 98), "source_only"),
+    ],
+)
+def test_a_blind_backbone_cannot_veto_what_the_teachers_are_sure_of(agreement, expected, winner):
+    vetoed = Scores(0.3, 0.15, True)
+    scores = {"source_only": Scores(agreement, 0.3, False), "pcam": vetoed, "teacher": vetoed}
+    candidates = {name: Candidate(TRUTH, name) for name in scores}
+    judge = SimpleNamespace(
+        baseline=candidates["source_only"], scores=lambda c: scores[c.reference]
+    )
+    estimates = dict(zip(scores, expected, strict=True))
+    found = decide(judge, candidates, CLASSES, None, 0, estimates, {"pcam": "teacher"})
+    assert found.recommended == winner
+    assert ("Do not use it" in str(found.warnings["teacher"])) == (winner == "source_only")
+
+
 def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
     target, truth = features(1)[:50], TRUTH[:50]
     split = truth + 2 * (target[:, 11] > 0)
