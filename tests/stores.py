@@ -75,6 +75,6 @@ def _index(path):
 def _write_run(run, classes, given):
     provenance = {"weights_sha256": "", "data": {}, "versions": {}, "given_images": list(given)}
     card = {"classes": classes, "preprocessing": {"centre_crop": 1}, "provenance": provenance}
-    write_json(run.model / "model.json", card)
+    write_json(run.model / "model.json", {"method": run.method, **card})
     RunRecord(fingerprint="", parameters={}, data={}, steps=0, kept=0).write(run.record / RUN_FILE)
     Evaluation(classes=classes, target=None).write(run.evaluation / EVALUATION_FILE)

@@ -49,7 +49,7 @@ def set_params(**changes):
 def write_card(run):
     provenance = {"weights_sha256": "", "data": {}, "versions": {}}
     card = {"classes": COLOURS, "preprocessing": {"centre_crop": 1}, "provenance": provenance}
-    write_json(run.model / "model.json", card)
+    write_json(run.model / "model.json", {"method": run.method, **card})
 
 
 def indexed(*names):
