@@ -15,7 +15,7 @@ from pcam.data.image_set import ImageSet
 from pcam.errors import UserError
 from pcam.hashing import file_hash
 from pcam.runtime import RuntimeSettings
-from pcam.teachers import features
+from pcam.teachers import features, hub
 from pcam.teachers.class_names import class_texts, name_weights
 from pcam.teachers.encoders import Encoder
 from pcam.teachers.hub import describe_encoder
@@ -182,3 +182,16 @@ def test_a_teacher_that_cannot_be_downloaded_is_named(monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     with pytest.raises(UserError, match="'absent/teacher' is no local folder, and could not be"):
         describe_encoder("absent/teacher")
+
+
+def test_a_mirror_is_asked_for_the_commit_that_it_has_files_of(encoders, tmp_path, monkeypatch):
+    shutil.copytree(encoders["dinov2"], tmp_path / "older")
+
+    def snapshot(repository, revision, allow_patterns, local_files_only=False):
+        if local_files_only:
+            raise FileNotFoundError(repository)
+        return tmp_path / (revision or "newer")
+
+    monkeypatch.setattr(hub, "snapshot_download", snapshot)
+    monkeypatch.setattr(hub, "hf_hub_download", lambda _, name, revision: tmp_path / "older" / name)
+    assert describe_encoder("some/teacher").revision == "older"
