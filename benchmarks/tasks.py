@@ -27,6 +27,7 @@ TASKS = {
         ("waste/web_quick_known.csv", "waste/studio_quick.csv"),
         ("pacs/sketch_quick.csv", "pacs/art_painting_quick.csv"),
     ],
+    "cells": [_QUICK[6], _QUICK[6][::-1]],
     "unknown": [
         ("waste/studio_quick.csv", "waste/web_quick.csv"),
         ("scenes/aid_quick.csv", "scenes/nwpu_quick.csv"),

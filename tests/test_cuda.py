@@ -15,7 +15,7 @@ from pcam.training.checkpoints import Checkpoints
 from pcam.training.optimiser import Optimiser
 from pcam.training.settings import TrainingSettings
 from pcam.training.trainer import Hooks, Trainer
-from tests.tiny import SIZE, TRAINED, gradients, randomise, tiny_batch, tiny_vit
+from tests.tiny import SIZE, STEPPING, TRAINED, gradients, randomise, tiny_batch, tiny_vit
 from tests.toy import toy_classifier, toy_method, write_domain
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -28,7 +28,7 @@ def cuda_batch():
     return batch._make(part.to(CUDA) for part in batch)
 
 
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("name", STEPPING)
 def test_losses_are_the_cpus(name):
     method = toy_method(name).eval()
     expected = method(tiny_batch(), 0.5)
@@ -36,7 +36,7 @@ def test_losses_are_the_cpus(name):
     torch.testing.assert_close(found, expected, check_device=False, rtol=1e-2, atol=1e-2)
 
 
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("name", STEPPING)
 def test_a_step_never_waits_for_the_gpu(name):
     method, batch, progress = toy_method(name).to(CUDA), cuda_batch(), torch.ones((), device=CUDA)
     optimiser = Optimiser(method, TrainingSettings(steps=2), CUDA)

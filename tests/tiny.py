@@ -20,7 +20,8 @@ from pcam.vit.architecture import Architecture, Options, create_vit
 M = TypeVar("M", bound=nn.Module)
 
 TRAINED = [name for name in NAMES if issubclass(find_method(name), Method)]
-"""The methods that train a ViT."""
+"""The methods that hold a ViT and go through the training loop."""
+STEPPING = [name for name in TRAINED if find_method(name).takes_steps]
 SIZE = 16
 SHAPE = {"patch_size": 4, "embed_dim": 16, "depth": 3, "num_heads": 2}
 FAMILIES = {

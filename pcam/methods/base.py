@@ -89,6 +89,8 @@ class Method(Predictor):
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     uses_target: ClassVar[bool] = True
+    takes_steps: ClassVar[bool] = True
+    """If not, `prepare` does all the fitting, and `forward` is never called."""
     flex_attention = False
     """Whether attention that ordinary fused kernels cannot do may use FlexAttention, on CUDA."""
 

@@ -65,8 +65,9 @@ class Trainer:
         self._hooks = hooks or Hooks()
         self._optimiser = Optimiser(method, settings, loader.device)
         self._quick_loader = replace(loader, precision=self._optimiser.precision)
-        self.total = settings.total_steps(max(len(task.source), len(self._drawn.target or ())))
-        self._rounds = min(settings.rounds, self.total)
+        images = max(len(task.source), len(self._drawn.target or ()))
+        self.total = settings.total_steps(images) if method.takes_steps else 0
+        self._rounds = max(1, min(settings.rounds, self.total))
         # A point waits for the device, which then idles until the host has caught up.
         least = _LEAST_STEPS_A_POINT if loader.device.type == "cuda" else 1
         self._steps_a_point = max(least, self.total // _POINTS_A_CURVE)

@@ -5,9 +5,9 @@ from pcam.errors import UserError
 from pcam.methods import find_method
 from pcam.vit.architecture import freeze
 from tests.methods import literal
-from tests.tiny import TRAINED, assert_close, gradients, randomise, tiny_batch, tiny_vit
+from tests.tiny import STEPPING, assert_close, gradients, randomise, tiny_batch, tiny_vit
 
-ADAPTING = [name for name in TRAINED if name != "linear_probe"]
+ADAPTING = [name for name in STEPPING if name != "linear_probe"]
 
 
 def build(name, vit):
@@ -20,7 +20,7 @@ def reached(method):
 
 
 @pytest.mark.parametrize("family", ["vit", "distilled", "registers"])
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("name", STEPPING)
 def test_every_trainable_parameter_gets_a_gradient(name, family):
     """DistributedDataParallel would otherwise wait for the missing one."""
     method = build(name, tiny_vit(3, family))
@@ -53,7 +53,7 @@ def test_checkpointing_repeats_blocks_and_keeps_gradients(name):
 
 
 @pytest.mark.parametrize("family", ["vit", "registers"])
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("name", STEPPING)
 def test_bfloat16(name, family):
     losses = []
     for enabled in (False, True):

@@ -13,7 +13,7 @@ from pcam.methods.parts.guided_attention import flex_guided
 from pcam.vit import by_image
 from tests.methods import literal
 from tests.tiny import (
-    TRAINED,
+    STEPPING,
     assert_close,
     gradients,
     random_images,
@@ -61,7 +61,7 @@ def test_the_graph_can_guide_the_upper_blocks_alone():
     assert_close(method.lower_blocks(image[None])[0], expected)
 
 
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("name", STEPPING)
 def test_a_step_reads_no_value_on_the_host(name):
     """Tensors on the meta device have no values, so any such read fails."""
     method = find_method(name)(tiny_vit()).to("meta")

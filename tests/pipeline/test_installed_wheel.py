@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 import pcam
 from pipeline.store.tables import read_table
 from tests.servers import bare_environment, serving
-from tests.tiny import TRAINED
+from tests.tiny import STEPPING, TRAINED
 from tests.toy import same_weights, write_domain
 from tests.workspaces import (
     NO_TEACHERS,
@@ -153,7 +153,7 @@ def test_dvc_shows_metrics_and_plots(user):
     assert task["source_only"] == {"seed0": {"accuracy": 100}}
     dvc(user.workspace, "plots", "show")
     plots = (user.workspace / "dvc_plots/index.html").read_text()
-    assert all(f".{name}.0.csv" in plots for name in TRAINED)
+    assert [name for name in TRAINED if f".{name}.0.csv" in plots] == STEPPING
 
 
 def test_mlflow_has_each_run_once_with_its_curves(user):

@@ -12,7 +12,7 @@ from pcam.training.optimiser import schedule
 from pcam.training.settings import TrainingSettings
 from pcam.training.trainer import Hooks
 from pcam.vit.architecture import freeze
-from tests.tiny import SIZE, TRAINED, assert_close, tiny_vit
+from tests.tiny import SIZE, STEPPING, assert_close, tiny_vit
 from tests.toy import same_weights, toy_method, toy_trainer
 
 
@@ -30,7 +30,7 @@ def curve(trainer, name):
     return {point.step: point.value for point in trainer.curves.points if point.name == name}
 
 
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("name", STEPPING)
 def test_the_seed_alone_decides_the_weights(name, task):
     first = trained(name, task).method
     torch.manual_seed(99)
@@ -42,7 +42,7 @@ def test_loading_workers_change_nothing(task):
     assert same_weights(trained("pcam", task).method, trained("pcam", task, workers=1).method)
 
 
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("name", STEPPING)
 def test_each_method_learns_the_toy_task(name, task):
     """From a source model whose head has its classes mixed up, so that it gets all wrong."""
     method = toy_method(name).eval()
