@@ -1,6 +1,7 @@
 """A model's accuracy on the whole target, from the teachers' beliefs or from a labelled sample."""
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -60,6 +61,17 @@ def why_withheld(beliefs: Beliefs) -> str | None:
     if (certainty := beliefs.chance_of(beliefs.labels)) < _LEAST_CERTAINTY:
         return f"the teachers see these classes badly, and are only {certainty:.0%} sure of them"
     return None
+
+
+def withheld_message(beliefs: Beliefs | None, methods: Collection[str]) -> str | None:
+    """The cause, and then the steps that are not yet taken."""
+    cause = "there are no teachers" if beliefs is None else why_withheld(beliefs)
+    if cause is None:
+        return None
+    text = f"No accuracy is estimated, as {cause}. Label some images."
+    if beliefs is None or len(beliefs.labels) < _LEAST_IMAGES or "patch_probe" in methods:
+        return text
+    return f"{text} If the classes differ in fine shape or texture, add patch_probe to the methods."
 
 
 def estimate_from_beliefs(beliefs: Beliefs, labels: np.ndarray) -> Estimate:

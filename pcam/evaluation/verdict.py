@@ -42,9 +42,11 @@ def decide(
     scores = {name: judge.scores(candidate) for name, candidate in candidates.items()}
     choice = choose(scores, baseline, expected or {}, teacher_of or {})
     before = np.bincount(judge.baseline.labels, minlength=len(classes))
+    best_agreement = max(each.cluster_agreement for each in scores.values())
+    blind = not expected and best_agreement < CONVINCING_AGREEMENT
     warnings = {
         name: [
-            *(() if name in choice.cleared else _harm(scores[name], baseline)),
+            *(() if name in choice.cleared else _harm(scores[name], baseline, blind)),
             *share_warnings(
                 np.bincount(each.labels, minlength=len(classes)),
                 before,
@@ -104,18 +106,30 @@ def _close_call(best: str, close: Sequence[str], costs: Mapping[str, Cost]) -> s
     )
 
 
-def _harm(scores: Scores, baseline: Scores) -> Iterator[str]:
+def _harm(scores: Scores, baseline: Scores, blind: bool) -> Iterator[str]:
+    """`blind` says that neither the clusters nor the teachers can judge this target."""
     if scores.vetoed:
-        yield (
-            "Adaptation has probably hurt: the classes that this model sees in the target match "
+        advice = "Do not use it."
+        sign = (
+            "the classes that this model sees in the target match "
             f"{scores.reverse_validation:.0%} of the labelled source, and the source model's "
-            f"match {baseline.reverse_validation:.0%}. Do not use it."
+            f"match {baseline.reverse_validation:.0%}"
         )
     elif follows_classes_better(scores, baseline):
         return
     elif scores.cluster_agreement < baseline.cluster_agreement - _NOTABLE_LOSS_OF_AGREEMENT:
-        yield (
-            "Adaptation has probably hurt: this model's predictions agree less with the target's "
-            f"own clusters ({scores.cluster_agreement:.2f}) than the source model's "
-            f"({baseline.cluster_agreement:.2f}). Prefer the recommended model."
+        advice = "Prefer the recommended model."
+        sign = (
+            "this model's predictions agree less with the target's own clusters "
+            f"({scores.cluster_agreement:.2f}) than the source model's "
+            f"({baseline.cluster_agreement:.2f})"
         )
+    else:
+        return
+    if blind:
+        yield (
+            f"Adaptation may have hurt: {sign}. But no model's scores are convincing on this "
+            "target, so compare the models on labelled images."
+        )
+    else:
+        yield f"Adaptation has probably hurt: {sign}. {advice}"

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pcam.evaluation.cost import Cost
-from pcam.evaluation.estimate import estimate_from_beliefs, why_withheld
+from pcam.evaluation.estimate import estimate_from_beliefs, withheld_message
 from pcam.evaluation.label_free import Candidate
 from pcam.evaluation.verdict import decide
 from pcam.evaluation.warnings import foreign_warning
@@ -87,9 +87,9 @@ def _estimates(
 ) -> dict[str, Any]:
     """A method that had the teachers look at its crops is measured by what they saw there."""
     taught = TeacherBeliefs.of_task(runs)
-    cause = why_withheld(taught.beliefs().select(rows)) if taught else "there are no teachers"
-    if cause:
-        return {"withheld": f"No accuracy is estimated, as {cause}. Label some images."}
+    bases = [ModelFacts.of(each.model).method for each in runs]
+    if withheld := withheld_message(taught.beliefs().select(rows) if taught else None, bases):
+        return {"withheld": withheld}
     estimates = {}
     for each in runs:
         table = TeacherBeliefs.of_task([each, *runs])

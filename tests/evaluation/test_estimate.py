@@ -7,6 +7,7 @@ from pcam.evaluation.estimate import (
     estimate_from_beliefs,
     estimate_from_sample,
     why_withheld,
+    withheld_message,
 )
 from pcam.evaluation.scoring import score, true_numbers
 
@@ -36,6 +37,14 @@ def test_the_estimate_is_the_teachers_mean_belief_and_dissent_widens_it():
 def test_an_estimate_is_withheld_with_its_cause(changes, cause):
     assert why_withheld(beliefs()) is None
     assert cause in why_withheld(beliefs(**changes))
+
+
+def test_patch_probe_is_advised_only_where_teachers_fail_and_it_has_not_run():
+    blind = beliefs(certainty=0.7)
+    assert withheld_message(beliefs(), ["teacher"]) is None
+    assert withheld_message(blind, ["teacher"]).endswith("add patch_probe to the methods.")
+    for seen, methods in ((blind, ["patch_probe"]), (beliefs(images=5), []), (None, [])):
+        assert withheld_message(seen, methods).endswith(". Label some images.")
 
 
 def test_a_few_suspects_are_ordinary():

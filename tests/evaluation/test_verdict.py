@@ -175,6 +175,26 @@ def test_a_blind_backbone_cannot_veto_what_the_teachers_are_sure_of(agreement, e
     assert ("Do not use it" in str(found.warnings["teacher"])) == (winner == "source_only")
 
 
+@pytest.mark.parametrize(
+    ("agreement", "ending"), [(0.39, "on labelled images."), (0.6, "Do not use it.")]
+)
+def test_a_veto_is_no_certainty_where_nothing_can_judge_the_target(agreement, ending):
+    scores = {
+        "source_only": Scores(0.04, 0.45, False),
+        "teacher": Scores(agreement, 0.48, False),
+        "patch_probe": Scores(0.12, 0.42, True),
+    }
+    candidates = {name: Candidate(TRUTH, name) for name in scores}
+    judge = SimpleNamespace(
+        baseline=candidates["source_only"], scores=lambda c: scores[c.reference]
+    )
+    found = decide(judge, candidates, CLASSES)
+    (warning,) = found.warnings["patch_probe"]
+    assert found.recommended == "teacher"
+    assert "match 42% of the labelled source, and the source model's match 45%" in warning
+    assert warning.endswith(ending)
+
+
 def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
     target, truth = features(1)[:50], TRUTH[:50]
     split = truth + 2 * (target[:, 11] > 0)
