@@ -1,16 +1,28 @@
-"""The images most worth a label: those that are like many doubtful ones."""
+"""The images most worth a label: those whose labels say most about the doubtful ones."""
 
-import heapq
+from typing import NamedTuple
 
 import numpy as np
 
 POOL = 3000
-"""Only so many of the most doubtful images are compared, which takes 36 MB."""
+"""Only so many of the most doubtful images are compared, which takes 72 MB."""
 _MOST_REJECTED = 0.25
+_NOISE = 0.2
+_OWN_DOUBT = 0.3
+_LEAST = 1e-3
+
+
+class Doubts(NamedTuple):
+    """From 0 to 1, for each image."""
+
+    teachers: np.ndarray
+    """Wide: it is also high where one teacher is unsure, and others make up for it."""
+    model: np.ndarray
+    """Narrow: it is high where the recommended model may be wrong."""
 
 
 def worth_labelling(
-    directions: np.ndarray, doubt: np.ndarray, rejected: np.ndarray, rows: np.ndarray, count: int
+    directions: np.ndarray, doubts: Doubts, rejected: np.ndarray, rows: np.ndarray, count: int
 ) -> np.ndarray:
     """`count` of `rows`, or all if they are fewer. `directions` has unit rows.
 
@@ -19,8 +31,8 @@ def worth_labelling(
     """
     kept, foreign = rows[~rejected[rows]], rows[rejected[rows]]
     share = min(_MOST_REJECTED, len(foreign) / max(1, len(rows)))
-    first = _cover(directions, doubt, kept, count - int(share * count))
-    return np.concatenate([first, _cover(directions, doubt, foreign, count - len(first))])
+    first = _most_telling(directions, doubts, kept, count - int(share * count))
+    return np.concatenate([first, _most_telling(directions, doubts, foreign, count - len(first))])
 
 
 def random_sample(rows: np.ndarray, count: int, seed: int) -> np.ndarray:
@@ -28,28 +40,40 @@ def random_sample(rows: np.ndarray, count: int, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(rows)[:count]
 
 
-def centred_directions(features: np.ndarray) -> np.ndarray:
+def standardised_directions(features: np.ndarray) -> np.ndarray:
     """Without the part that all images share, which would make every pair look alike."""
     centred = features - features.mean(axis=0, dtype=np.float32)
+    centred /= np.maximum(centred.std(axis=0), _LEAST)
     centred /= np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-12)
     return centred
 
 
-def _cover(directions: np.ndarray, doubt: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
-    """Greedily maximises sum_j doubt_j^2 max_i cos(i, j)^4, over the chosen images i."""
-    pool = rows[np.argsort(-doubt[rows], kind="stable")[: max(POOL, count)]]
-    unit, weights = directions[pool].astype(np.float32), doubt[pool].astype(np.float32) ** 2
-    similarity = (unit @ unit.T).clip(min=0) ** 4
-    covered = np.zeros_like(weights)
-    # Gains only shrink, so an old one is an upper bound, and few need computing again.
-    waiting = [(-np.inf, place) for place in range(len(pool))]
+def _most_telling(
+    directions: np.ndarray, doubts: Doubts, rows: np.ndarray, count: int
+) -> np.ndarray:
+    """Each pick most lowers the images' variances, weighted by doubt, in a Gaussian process.
+
+    Its covariances are the cosines. The label of a sure image tells little, so it counts as noisy.
+    """
+    if not len(rows):
+        return rows
+    wide, narrow = (each[rows].astype(np.float64) for each in doubts)
+    stakes = wide + _OWN_DOUBT * narrow * wide.mean() / max(narrow.mean(), 1e-12)
+    pool = np.argsort(-stakes, kind="stable")[: max(POOL, count)]
+    unit, stakes = directions[rows[pool]].astype(np.float64), stakes[pool]
+    prior = unit @ unit.T
+    variances = prior.diagonal() + _NOISE / np.maximum(wide[pool], _LEAST)
+    gains = np.einsum("ij,ij,j->i", prior, prior, stakes)
+    # The present covariance is prior - learnt.T @ learnt, which is too slow to form for each pick.
+    learnt = np.zeros((min(count, len(pool)), len(pool)))
     chosen: list[int] = []
-    while waiting and len(chosen) < count:
-        _, place = heapq.heappop(waiting)
-        entry = (-float((similarity[place] - covered).clip(min=0) @ weights), place)
-        if waiting and entry > waiting[0]:
-            heapq.heappush(waiting, entry)
-        else:
-            chosen.append(place)
-            covered = np.maximum(covered, similarity[place])
-    return pool[chosen]
+    for step in range(len(learnt)):
+        chosen.append(place := int(np.argmax(gains / variances)))
+        earlier = learnt[:step]
+        learnt[step] = new = (prior[place] - earlier[:, place] @ earlier) / variances[place] ** 0.5
+        weighted = stakes * new
+        shared = prior @ weighted - (earlier @ weighted) @ earlier
+        gains += new * (new * (weighted @ new) - 2 * shared)
+        variances -= new**2
+        gains[place] = -np.inf
+    return rows[pool[chosen]]

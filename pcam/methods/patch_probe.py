@@ -16,6 +16,7 @@ from pcam import ranks
 from pcam.data.batches import RoundData, Task
 from pcam.data.loading import Loader
 from pcam.methods.base import Inference, Method, MethodSettings, whole_images
+from pcam.pseudo_labels.few_labels import moments, standardised
 from pcam.teachers.fusion import Evidence, fuse
 from pcam.vit import blocks
 
@@ -23,7 +24,6 @@ _SIXTHS_OF_DEPTH = range(2, 7)
 _BORDER_SHARE = 1 / 8
 _NEAREST_IN_BORDER = 3
 _CENTRAL_DEVIATION = 0.25  # of the side
-_LEAST_SPREAD = 1e-3
 
 
 class PatchProbeSettings(MethodSettings):
@@ -50,7 +50,7 @@ class PatchProbe(Method):
         self.register_buffer("centrality", _centrality(side), persistent=False)
 
     def infer(self, images: Tensor) -> Inference:
-        features = _standardised(self.object_features(images), self.mean, self.spread)
+        features = standardised(self.object_features(images), self.mean, self.spread)
         return whole_images(features, self.head(features).float())
 
     def object_features(self, images: Tensor) -> Tensor:
@@ -74,12 +74,12 @@ class PatchProbe(Method):
             for each in (task.source, task.target)
         )
         hints = task.hints
-        of_target = _moments(target[hints.usable] if hints else target)
+        of_target = moments(target[hints.usable] if hints else target)
         joined = hints.from_target if hints else torch.zeros(len(source), dtype=torch.bool)
-        source[joined] = _standardised(source[joined], *of_target)
+        source[joined] = standardised(source[joined], *of_target)
         if not joined.all():
-            source[~joined] = _standardised(source[~joined], *_moments(source[~joined]))
-        evidence = Evidence(source, _standardised(target, *of_target), None)
+            source[~joined] = standardised(source[~joined], *moments(source[~joined]))
+        evidence = Evidence(source, standardised(target, *of_target), None)
         head = fuse([evidence], task.source_labels, hints).adapted
         own = (self.head.weight, self.head.bias, self.mean, self.spread)
         for tensor, fitted in zip(own, ranks.from_first((*head, *of_target)), strict=True):
@@ -97,14 +97,6 @@ def _border(side: int) -> Tensor:
 def _centrality(side: int) -> Tensor:
     along = torch.exp(-((torch.linspace(-0.5, 0.5, side) / _CENTRAL_DEVIATION) ** 2) / 2)
     return along.outer(along).flatten()
-
-
-def _moments(features: Tensor) -> tuple[Tensor, Tensor]:
-    return features.mean(dim=0), features.std(dim=0, correction=0).clamp(min=_LEAST_SPREAD)
-
-
-def _standardised(features: Tensor, mean: Tensor, spread: Tensor) -> Tensor:
-    return F.normalize((features - mean) / spread, dim=1)
 
 
 METHOD = PatchProbe

@@ -18,7 +18,7 @@ _CLASSES_AT_A_TIME = 128
 
 def neighbour_graph(features: Tensor, neighbours: int) -> Tensor:
     """Sparse D^-1/2 (W + W') D^-1/2, where W holds the cubed cosines of each row's nearest."""
-    count, (cosines, columns) = len(features), _nearest(features, neighbours)
+    count, (cosines, columns) = len(features), nearest(features, neighbours)
     edges = torch.stack([torch.arange(count).repeat_interleave(neighbours), columns.flatten()])
     edges, values = torch.cat([edges, edges.flip(0)], dim=1), cosines.clamp(min=0).flatten() ** 3
     values = values.repeat(2)
@@ -45,7 +45,7 @@ def spread(graph: Tensor, seeds: Tensor, share: float, hops: int) -> Tensor:
     return joined / joined.sum(dim=1, keepdim=True)
 
 
-def _nearest(features: Tensor, neighbours: int) -> tuple[Tensor, Tensor]:
+def nearest(features: Tensor, neighbours: int) -> tuple[Tensor, Tensor]:
     """The cosines and the rows of each row's nearest others."""
     if len(features) >= _LEAST_FOR_FAISS:
         with suppress(ImportError):

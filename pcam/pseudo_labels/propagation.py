@@ -40,8 +40,8 @@ def propagated_labels(
     return probabilities.argmax(dim=1)
 
 
-def anchored_labels(directions: Tensor, logits: Tensor, given: Tensor | None = None) -> Tensor:
-    """Propagation that heeds a classifier in every round, and spreads less far.
+def anchored(directions: Tensor, logits: Tensor, given: Tensor | None = None) -> Tensor:
+    """Probabilities from propagation that heeds a classifier in every round, and spreads less far.
 
     Left to itself, propagation follows clusters that are not classes. `given` has a class for
     the images whose label is certain, and a negative number for the others.
@@ -55,14 +55,14 @@ def anchored_labels(directions: Tensor, logits: Tensor, given: Tensor | None = N
 
     probabilities = pinned(logits.softmax(dim=1))
     if len(directions) <= _NEIGHBOURS:
-        return probabilities.argmax(dim=1)
+        return probabilities
     graph = neighbour_graph(directions, _NEIGHBOURS)
     for _ in range(_ROUNDS):
         centres = F.normalize(probabilities.T @ directions, dim=1)
         evidence = directions @ centres.T / _ANCHORED_TEMPERATURE + logits + _rarity(probabilities)
         seeds = pinned(evidence.softmax(dim=1))
         probabilities = pinned(spread(graph, seeds, _ANCHORED_SPREAD, _ANCHORED_HOPS))
-    return probabilities.argmax(dim=1)
+    return probabilities
 
 
 def _rarity(probabilities: Tensor) -> Tensor:

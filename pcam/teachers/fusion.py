@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pcam.data.hints import NO_LABEL, Hints, Rows, hinted_labels
-from pcam.pseudo_labels.propagation import anchored_labels, class_directions
+from pcam.pseudo_labels.few_labels import Labelled, Opinions, ridge_scores, weighed, with_neighbours
+from pcam.pseudo_labels.propagation import anchored, class_directions
 
 _PENALTY = 1e-4
 _ITERATIONS = 100
@@ -90,13 +91,18 @@ def fuse(evidence: Sequence[Evidence], labels: Tensor, hints: Hints | None = Non
     def guess(rows: Rows) -> Tensor:
         directions = class_directions([each.target[rows] for each in evidence], len(fused.bias))
         logits, given = fused(target[rows]), hints.labels[rows] if hints else None
-        if hints and given is not None and (known := given != NO_LABEL).any():
+        if hints is None or given is None or not hints.from_target.any():
+            return anchored(directions, logits, given).argmax(dim=1)
+        alone = _of_the_source_alone(evidence, labels, hints)
+        taught = _taught(evidence, labels, hints, alone, rows)
+        if (known := given != NO_LABEL).any():
             # What the source alone gets wrong on the given images, it gets wrong on their like.
-            before = _of_the_source_alone(evidence, labels, hints)(target[rows][known])
-            shares = torch.ones(len(before))
-            mending = fit_change(directions[known], before, given[known], shares).weight
-            logits = logits + _MENDING * directions @ mending.T
-        return anchored_labels(directions, logits, given)
+            before = alone(target[rows][known])
+            mending = fit_change(directions[known], before, given[known], torch.ones(len(before)))
+            logits = logits + _MENDING * directions @ mending.weight.T
+        propagated = anchored(directions, (logits + taught) / 2, given)
+        pinned = Labelled(directions[known], given[known])
+        return with_neighbours(taught, propagated, pinned).argmax(dim=1)
 
     guessed = hinted_labels(hints, guess)
     usable = guessed != NO_LABEL
@@ -109,10 +115,40 @@ def fuse(evidence: Sequence[Evidence], labels: Tensor, hints: Hints | None = Non
     return Fusion(probes, fused, adapted)
 
 
+def _taught(
+    evidence: Sequence[Evidence], labels: Tensor, hints: Hints, alone: Head, rows: Rows
+) -> Tensor:
+    """Logits for some rows of the target, from opinions that the given labels have weighed."""
+    own, joined, classes = _own_rows(hints), hints.from_target, len(alone.bias)
+    source = torch.cat([each.source for each in evidence], dim=1)
+    target = torch.cat([each.target[rows] for each in evidence], dim=1)
+    given = Labelled(source[joined], labels[joined])
+    names = torch.cat([_names_or_zeros(each, classes) for each in evidence], dim=1)
+    new = torch.bincount(labels[own], minlength=classes) == 0
+
+    def opinions(features: Tensor, ridge: Tensor) -> Opinions:
+        logits = alone(features)
+        # The source knows nothing against a class that only the given labels have.
+        logits = torch.where(new, logits.amax(dim=1, keepdim=True), logits)
+        # Some names suit every image of the target.
+        return Opinions(logits, ridge, (features - target.mean(dim=0)) @ names.T)
+
+    left_out, ridge = ridge_scores(Labelled(source[own], labels[own]), given, target, classes)
+    return weighed(opinions(given.features, left_out), given.labels, opinions(target, ridge))
+
+
+def _names_or_zeros(evidence: Evidence, classes: int) -> Tensor:
+    names = evidence.names
+    return torch.zeros(classes, evidence.source.shape[1]) if names is None else names
+
+
+def _own_rows(hints: Hints) -> Tensor:
+    """The source's images that are not given ones, unless it has no others."""
+    return hints.from_target if hints.from_target.all() else ~hints.from_target
+
+
 def _of_the_source_alone(evidence: Sequence[Evidence], labels: Tensor, hints: Hints) -> Head:
-    own, classes = ~hints.from_target, int(labels.max()) + 1
-    if not own.any():
-        own = ~own
+    own, classes = _own_rows(hints), int(labels.max()) + 1
     parts = [each._replace(source=each.source[own]) for each in evidence]
     return _added(parts, [probe(each.source, labels[own], classes) for each in parts], labels[own])
 

@@ -11,7 +11,12 @@ import numpy as np
 
 from pcam.data.decoding import Decoding
 from pcam.errors import UserError
-from pcam.evaluation.suggesting import centred_directions, random_sample, worth_labelling
+from pcam.evaluation.suggesting import (
+    Doubts,
+    random_sample,
+    standardised_directions,
+    worth_labelling,
+)
 from pcam.unknown import UNKNOWN
 
 from ..store import layout
@@ -19,6 +24,7 @@ from ..store.domains import Files, Images, Labels
 from ..store.params import all_runs, read_params
 from ..store.results import is_finished, read_results
 from ..store.runs import ModelFacts, Predictions, TeacherBeliefs
+from ..store.teachers import read_features
 
 MOST_QUESTIONS = 2000
 """A page of more photographs would be too large to open."""
@@ -70,12 +76,17 @@ def choose_questions(folder: Path, target: str | None, count: int, at_random: bo
         if at_random:
             rows = random_sample(rows, count, best.seed)
         else:
+            doubt = 1 - probabilities.max(axis=1)
             if beliefs := TeacherBeliefs.of_task([best, *runs]):
-                directions, doubt = beliefs.directions, beliefs.doubt
+                try:
+                    features = np.hstack(read_features(layout.teacher_features(best.target))[1])
+                except FileNotFoundError:
+                    raise unfinished from None
+                doubts = Doubts(beliefs.doubt, doubt)
             else:
-                directions = centred_directions(predictions.features)
-                doubt = 1 - probabilities.max(axis=1)
-            rows = worth_labelling(directions, doubt, guesses == classes, rows, count)
+                features, doubts = predictions.features, Doubts(doubt, doubt)
+            directions = standardised_directions(features)
+            rows = worth_labelling(directions, doubts, guesses == classes, rows, count)
         answers, chances = [*facts.classes, UNKNOWN], predictions.probabilities
         images = [
             Question(_absolute(paths[row]), hashes[row], answers[guesses[row]], chances[row])

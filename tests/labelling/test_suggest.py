@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 from pcam.catalog import find_images
-from pcam.evaluation.suggesting import worth_labelling
+from pcam.evaluation.suggesting import Doubts, standardised_directions, worth_labelling
 from pcam.hashing import file_hash
+from pipeline.store import layout
 from pipeline.store.runs import Predictions, TeacherBeliefs
 from pipeline.store.tables import write_table
+from pipeline.store.teachers import Teachers, write_features
 from tests.stores import BASELINE, BEST, PARAMS, command, refusal, write_store
 from tests.toy import write_domain
 from tests.workspaces import read_rows
@@ -54,17 +56,23 @@ def test_the_file_has_the_recommended_models_guesses(work, capsys):
 def test_the_choice_is_by_the_teachers_beliefs_or_else_by_the_model(work):
     hashes = np.array([image.sha256 for image in write_store(work)])
     table = Predictions(work / BEST.record)
-    features, doubt = table.features - table.features.mean(axis=0), 1 - table.probabilities.max(1)
+    features, doubt = table.features, 1 - table.probabilities.max(1)
+    doubts = Doubts(doubt, doubt)
     for run in (None, BASELINE, BEST):
         if run:
-            features, doubt = np.roll(features, 1, axis=0), np.roll(doubt, 5)
-        unit = features / np.linalg.norm(features, axis=1, keepdims=True)
-        if run:
-            write_table(
-                TeacherBeliefs(work / run.record).file, {"directions": unit, "doubt": doubt}
-            )
-        rows = worth_labelling(unit, doubt, np.zeros(18, bool), np.arange(18), 5)
+            features, doubts = np.roll(features, 1, 0), Doubts(np.roll(doubts.teachers, 5), doubt)
+            write_table(TeacherBeliefs(work / run.record).file, {"doubt": doubts.teachers})
+            halves = np.hsplit(features, 2)
+            write_features(work / layout.teacher_features("b"), Teachers(cards=[]), halves)
+        unit = standardised_directions(features)
+        rows = worth_labelling(unit, doubts, np.zeros(18, bool), np.arange(18), 5)
         assert suggested("--count", 5) == hashes[rows].tolist()
+
+
+def test_without_the_teachers_features_the_run_is_unfinished(work, capsys):
+    write_store(work)
+    write_table(TeacherBeliefs(work / BEST.record).file, {"doubt": np.ones(18)})
+    assert "First run `pcam run work`" in refusal(capsys, *SUGGEST)
 
 
 @pytest.mark.parametrize("mode", [(), ("--random",)])
