@@ -31,7 +31,7 @@ from pcam.vit.architecture import Architecture
 
 FORMAT_VERSION = 2
 """Version 1 lacks `decoding`, `temperature` and `unknown`, and reads as their defaults."""
-GIVEN_IMAGES = "given_images"
+GIVEN_IMAGES, LEFT_OUT_SCORE = "given_images", "left_out_score"
 """In a card's provenance: the hashes of the target images whose labels it trained on."""
 OWN_INFERENCE = "own_inference"
 """In a card's provenance: its method, from outside the package, does not predict as a plain ViT."""

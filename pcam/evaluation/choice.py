@@ -7,6 +7,8 @@ from pcam.evaluation.label_free import Scores
 
 CLOSE_SCORES = 0.02
 CONVINCING_AGREEMENT = 0.5
+LEAST_GIVEN = 10
+"""Fewer given labels choose no model."""
 _NOTABLE_GAIN_IN_REVERSE = 0.05
 _NOTABLE_EXPECTED_GAP = 2.0  # the estimates' mean error
 _DECISIVE_EXPECTED_GAP = 20.0
@@ -18,7 +20,7 @@ class Choice(NamedTuple):
     level: tuple[str, ...] = ()
     """The models that the scores cannot tell from it, itself among them."""
     cleared: tuple[str, ...] = ()
-    """The models whose poor scores the teachers overruled."""
+    """The models whose poor scores the teachers or the given labels overruled."""
 
 
 def choose(
@@ -45,6 +47,21 @@ def choose(
         "this model to be far more accurate."
     )
     return Choice(best, reason, cleared=tuple(ahead))
+
+
+def by_given_labels(left_out: Mapping[str, float], teacher_of: Mapping[str, str]) -> Choice:
+    """`left_out` says how well some models foresee each given label from the others."""
+    best = max(left_out, key=lambda name: left_out[name])
+    reason = "Neither the target's clusters nor the teachers can judge the models here. "
+    if others := ", ".join(f"{n} has {score:.0%}" for n, score in left_out.items() if n != best):
+        reason += (
+            "This one best foresees each given label from the others, with a mean probability "
+            f"of {left_out[best]:.0%}, where {others}."
+        )
+    else:
+        reason += "This one has weighed its evidence by the given labels."
+    students = [name for name, teacher in teacher_of.items() if teacher == best]
+    return Choice(best, reason, cleared=(best, *students))
 
 
 def follows_classes_better(scores: Scores, other: Scores) -> bool:

@@ -1,11 +1,16 @@
-"""Which model to use, and what to beware of, decided without target labels."""
+"""Which model to use, and what to beware of, decided without the labels that score them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pcam.evaluation.choice import CONVINCING_AGREEMENT, choose, follows_classes_better
+from pcam.evaluation.choice import (
+    CONVINCING_AGREEMENT,
+    by_given_labels,
+    choose,
+    follows_classes_better,
+)
 from pcam.evaluation.cost import Cost
 from pcam.evaluation.label_free import Candidate, Judge, Scores
 from pcam.evaluation.warnings import share_warnings
@@ -32,18 +37,23 @@ def decide(
     copies: int = 0,
     expected: Mapping[str, float] | None = None,
     teacher_of: Mapping[str, str] | None = None,
+    left_out: Mapping[str, float] | None = None,
 ) -> Verdict:
     """The source model must be the first of `candidates`. Of equals, the first wins.
 
     `copies` is the number of the target's images that repeat another, and were left out here.
-    `choose` explains `expected` and `teacher_of`.
+    `choose` explains `expected` and `teacher_of`, and `by_given_labels` explains `left_out`.
     """
     baseline = judge.scores(judge.baseline)
     scores = {name: judge.scores(candidate) for name, candidate in candidates.items()}
-    choice = choose(scores, baseline, expected or {}, teacher_of or {})
     before = np.bincount(judge.baseline.labels, minlength=len(classes))
     best_agreement = max(each.cluster_agreement for each in scores.values())
     blind = not expected and best_agreement < CONVINCING_AGREEMENT
+    if blind and left_out:
+        choice = by_given_labels(left_out, teacher_of or {})
+    else:
+        choice = choose(scores, baseline, expected or {}, teacher_of or {})
+        choice = choice._replace(reason=f"{choice.reason} This choice used no target label.")
     warnings = {
         name: [
             *(() if name in choice.cleared else _harm(scores[name], baseline, blind)),
@@ -56,7 +66,7 @@ def decide(
         ]
         for name, each in candidates.items()
     }
-    best, reason = choice.name, f"{choice.reason} This choice used no target label."
+    best, reason = choice.name, choice.reason
     close_call = _close_call(best, choice.level, costs) if costs else None
     if before.sum() < _LEAST_IMAGES_A_CLASS * len(classes):
         close_call = None

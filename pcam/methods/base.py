@@ -69,6 +69,10 @@ class Predictor(nn.Module):
         """`infer` on a whole domain, with boxes in fractions of the original images."""
         return infer_views(loader, self.infer, loader.views(images, scale=self.input_scale))
 
+    def left_out_score(self) -> float | None:
+        """`Fusion.left_out`, for a method that fits its head so."""
+        return None
+
     def stored_weights(self) -> dict[str, Tensor]:
         return self.state_dict()
 

@@ -37,6 +37,8 @@ class PatchProbe(Method):
     centrality: Tensor
     mean: Tensor
     spread: Tensor
+    left_out: Tensor
+    """`Fusion.left_out`, or negative. It is a buffer so that a checkpoint keeps it."""
 
     def __init__(self, vit: VisionTransformer, settings: PatchProbeSettings | None = None) -> None:
         super().__init__(vit.requires_grad_(False), settings)
@@ -45,6 +47,7 @@ class PatchProbe(Method):
         self.head = nn.Linear(width, vit.num_classes)
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
+        self.register_buffer("left_out", torch.tensor(-1.0))
         side = vit.patch_embed.grid_size[0]
         self.register_buffer("border", _border(side), persistent=False)
         self.register_buffer("centrality", _centrality(side), persistent=False)
@@ -80,11 +83,16 @@ class PatchProbe(Method):
         if not joined.all():
             source[~joined] = standardised(source[~joined], *moments(source[~joined]))
         evidence = Evidence(source, standardised(target, *of_target), None)
-        head = fuse([evidence], task.source_labels, hints).adapted
-        own = (self.head.weight, self.head.bias, self.mean, self.spread)
-        for tensor, fitted in zip(own, ranks.from_first((*head, *of_target)), strict=True):
+        fusion = fuse([evidence], task.source_labels, hints)
+        left_out = self.left_out if fusion.left_out is None else torch.tensor(fusion.left_out)
+        own = (self.head.weight, self.head.bias, self.mean, self.spread, self.left_out)
+        found = ranks.from_first((*fusion.adapted, *of_target, left_out.cpu()))
+        for tensor, fitted in zip(own, found, strict=True):
             tensor.detach().copy_(fitted)
         return RoundData()
+
+    def left_out_score(self) -> float | None:
+        return None if self.left_out < 0 else float(self.left_out)
 
 
 def _border(side: int) -> Tensor:

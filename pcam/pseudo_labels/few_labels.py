@@ -30,6 +30,12 @@ class Opinions(NamedTuple):
     names: Tensor
 
 
+class Taught(NamedTuple):
+    logits: Tensor
+    left_out: float
+    """The mean probability of a given image's label, with that label left out of the regression."""
+
+
 def moments(features: Tensor) -> tuple[Tensor, Tensor]:
     return features.mean(dim=0), features.std(dim=0, correction=0).clamp(min=_LEAST_SPREAD)
 
@@ -57,8 +63,8 @@ def ridge_scores(
     return left_out, standardised(target, *of_target) @ weight
 
 
-def weighed(of_given: Opinions, labels: Tensor, of_target: Opinions) -> Tensor:
-    """Logits for the target: a sum of its scores, with the likeliest weights for the labels."""
+def weighed(of_given: Opinions, labels: Tensor, of_target: Opinions) -> Taught:
+    """Sums the target's scores, with the likeliest weights for the labels."""
     scores = torch.stack(of_given, dim=2)
     means, deviations = torch.tensor(_PRIOR_MEANS), torch.tensor(_PRIOR_DEVIATIONS)
     departure = torch.zeros(len(means), requires_grad=True)
@@ -73,7 +79,9 @@ def weighed(of_given: Opinions, labels: Tensor, of_target: Opinions) -> Tensor:
 
     optimiser.step(objective)
     # A source that is wrong on all the given images is not therefore wrong on the other classes.
-    return torch.stack(of_target, dim=2) @ (means + deviations * departure.detach()).clamp(min=0)
+    weights = (means + deviations * departure.detach()).clamp(min=0)
+    chances = (scores @ weights).softmax(dim=1)[torch.arange(len(labels)), labels]
+    return Taught(torch.stack(of_target, dim=2) @ weights, float(chances.mean()))
 
 
 def with_neighbours(logits: Tensor, propagated: Tensor, given: Labelled) -> Tensor:

@@ -14,7 +14,7 @@ from pcam.data.loading import Loader
 from pcam.errors import UserError
 from pcam.evaluation.estimate import Beliefs
 from pcam.methods.base import Inference, Predictor
-from pcam.model import GIVEN_IMAGES, Classifier, UnknownHead
+from pcam.model import GIVEN_IMAGES, LEFT_OUT_SCORE, Classifier, UnknownHead
 from pcam.teachers.fusion import fit_change
 from pcam.unknown import UNKNOWN
 
@@ -60,6 +60,8 @@ def finish(
     model.card = model.card.model_copy(update=ranks.from_first(changes))
     if hints and hints.images:
         model.card.provenance[GIVEN_IMAGES] = hints.images
+        if (score := model.method.left_out_score()) is not None:
+            model.card.provenance[LEFT_OUT_SCORE] = score
 
 
 def temperature_for(logits: Tensor, accuracy: float) -> float:

@@ -8,7 +8,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pcam.data.hints import NO_LABEL, Hints, Rows, hinted_labels
-from pcam.pseudo_labels.few_labels import Labelled, Opinions, ridge_scores, weighed, with_neighbours
+from pcam.pseudo_labels.few_labels import (
+    Labelled,
+    Opinions,
+    Taught,
+    ridge_scores,
+    weighed,
+    with_neighbours,
+)
 from pcam.pseudo_labels.propagation import anchored, class_directions
 
 _PENALTY = 1e-4
@@ -40,6 +47,8 @@ class Fusion(NamedTuple):
     """The probes and the names."""
     adapted: Head
     """`fused`, fitted to the target's pseudo-labels, so that it takes images one by one."""
+    left_out: float | None = None
+    """How well it foresees the given labels, from 0 to 1, if there are any."""
 
 
 def fit_head(features: Tensor, labels: Tensor, shares: Tensor, start: Head) -> Head:
@@ -88,21 +97,25 @@ def fuse(evidence: Sequence[Evidence], labels: Tensor, hints: Hints | None = Non
     source = torch.cat([each.source for each in evidence], dim=1)
     target = torch.cat([each.target for each in evidence], dim=1)
 
+    alone = taught = None
+    if hints and hints.from_target.any():
+        alone = _of_the_source_alone(evidence, labels, hints)
+        taught = _taught(evidence, labels, hints, alone)
+
     def guess(rows: Rows) -> Tensor:
         directions = class_directions([each.target[rows] for each in evidence], len(fused.bias))
         logits, given = fused(target[rows]), hints.labels[rows] if hints else None
-        if hints is None or given is None or not hints.from_target.any():
+        if given is None or alone is None or taught is None:
             return anchored(directions, logits, given).argmax(dim=1)
-        alone = _of_the_source_alone(evidence, labels, hints)
-        taught = _taught(evidence, labels, hints, alone, rows)
-        if (known := given != NO_LABEL).any():
+        known = given != NO_LABEL
+        pinned = Labelled(directions[known], given[known])
+        if known.any():
             # What the source alone gets wrong on the given images, it gets wrong on their like.
             before = alone(target[rows][known])
-            mending = fit_change(directions[known], before, given[known], torch.ones(len(before)))
+            mending = fit_change(pinned.features, before, pinned.labels, torch.ones(len(before)))
             logits = logits + _MENDING * directions @ mending.weight.T
-        propagated = anchored(directions, (logits + taught) / 2, given)
-        pinned = Labelled(directions[known], given[known])
-        return with_neighbours(taught, propagated, pinned).argmax(dim=1)
+        propagated = anchored(directions, (logits + taught.logits) / 2, given)
+        return with_neighbours(taught.logits, propagated, pinned).argmax(dim=1)
 
     guessed = hinted_labels(hints, guess)
     usable = guessed != NO_LABEL
@@ -112,16 +125,14 @@ def fuse(evidence: Sequence[Evidence], labels: Tensor, hints: Hints | None = Non
         torch.cat([_class_shares(labels), usable / usable.sum()]),
         fused,
     )
-    return Fusion(probes, fused, adapted)
+    return Fusion(probes, fused, adapted, taught.left_out if taught else None)
 
 
-def _taught(
-    evidence: Sequence[Evidence], labels: Tensor, hints: Hints, alone: Head, rows: Rows
-) -> Tensor:
-    """Logits for some rows of the target, from opinions that the given labels have weighed."""
+def _taught(evidence: Sequence[Evidence], labels: Tensor, hints: Hints, alone: Head) -> Taught:
+    """For the usable rows of the target, from opinions that the given labels have weighed."""
     own, joined, classes = _own_rows(hints), hints.from_target, len(alone.bias)
     source = torch.cat([each.source for each in evidence], dim=1)
-    target = torch.cat([each.target[rows] for each in evidence], dim=1)
+    target = torch.cat([each.target[hints.usable] for each in evidence], dim=1)
     given = Labelled(source[joined], labels[joined])
     names = torch.cat([_names_or_zeros(each, classes) for each in evidence], dim=1)
     new = torch.bincount(labels[own], minlength=classes) == 0

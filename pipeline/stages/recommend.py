@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pcam.evaluation.choice import LEAST_GIVEN
 from pcam.evaluation.cost import Cost
 from pcam.evaluation.estimate import estimate_from_beliefs, withheld_message
 from pcam.evaluation.label_free import Candidate
@@ -72,7 +73,9 @@ def _verdict(
     outlook = _estimates(runs, labels, unlabelled)
     expected = {name: each.accuracy for name, each in outlook.get("estimates", {}).items()}
     copies = len(judged) - len(rows)
-    verdict = decide(judge, candidates, facts.classes, costs, copies, expected, teacher_of)
+    verdict = decide(
+        judge, candidates, facts.classes, costs, copies, expected, teacher_of, left_out_scores(runs)
+    )
     unheeded = bool(foreign.any()) and not can_reject
     return Verdict(
         **verdict._asdict(),
@@ -80,6 +83,16 @@ def _verdict(
         costs={method: ModelCost(**cost._asdict()) for method, cost in costs.items()},
         notes=[foreign_warning(foreign, "--unknown")] * unheeded,
     )
+
+
+def left_out_scores(runs: Sequence[layout.Run]) -> dict[str, float]:
+    """Empty without `teacher`, as only that is taken to gain more from labels than the baseline."""
+    facts = {each.method: ModelFacts.of(each.model) for each in runs}
+    given = len(facts[layout.BASELINE].provenance.given_images)
+    if given < LEAST_GIVEN or all(each.method != "teacher" for each in facts.values()):
+        return {}
+    scores = {name: each.provenance.left_out_score for name, each in facts.items()}
+    return {name: score for name, score in scores.items() if score is not None}
 
 
 def _estimates(

@@ -105,6 +105,7 @@ class ModelFacts(Record):
         data: dict[str, str]
         versions: dict[str, str]
         given_images: list[str] = Field(default_factory=list)
+        left_out_score: float | None = None
 
     method: str
     classes: list[str]

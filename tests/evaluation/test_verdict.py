@@ -195,6 +195,33 @@ def test_a_veto_is_no_certainty_where_nothing_can_judge_the_target(agreement, en
     assert warning.endswith(ending)
 
 
+@pytest.mark.parametrize(
+    ("agreement", "estimates", "left_out", "winner", "unwarned"),
+    [
+        (0.1, {}, {"teacher": 0.5, "patch_probe": 0.7}, "patch_probe", {"patch_probe"}),
+        (0.1, {}, {"teacher": 0.5, "patch_probe": 0.3}, "teacher", {"teacher", "pcam"}),
+        (0.1, {}, {"teacher": 0.5}, "teacher", {"teacher", "pcam"}),
+        (0.1, {}, {}, "source_only", set()),
+        (0.6, {}, {"teacher": 0.5}, "source_only", set()),
+        (0.1, [90] * 4, {"teacher": 0.5}, "source_only", set()),
+    ],
+)
+def test_given_labels_choose_where_nothing_else_can(
+    agreement, estimates, left_out, winner, unwarned
+):
+    vetoed = dict.fromkeys(["teacher", "pcam", "patch_probe"], Scores(0.1, 0.3, True))
+    scores = {"source_only": Scores(agreement, 0.5, False)} | vetoed
+    candidates = {name: Candidate(TRUTH, name) for name in scores}
+    judge = SimpleNamespace(
+        baseline=candidates["source_only"], scores=lambda c: scores[c.reference]
+    )
+    expected = dict(zip(scores, estimates, strict=False))
+    found = decide(judge, candidates, CLASSES, None, 0, expected, {"pcam": "teacher"}, left_out)
+    assert found.recommended == winner
+    assert {name for name in vetoed if "hurt" not in str(found.warnings[name])} == unwarned
+    assert ("used no target label" in found.reason) == (winner == "source_only")
+
+
 def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
     target, truth = features(1)[:50], TRUTH[:50]
     split = truth + 2 * (target[:, 11] > 0)

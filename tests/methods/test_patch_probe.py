@@ -79,6 +79,10 @@ def test_a_class_that_only_given_target_images_have_is_learnt(task):
         replace(task, source=source, source_labels=task.source_labels[:15], hints=hints)
     )
     assert trainer.inference.logits.argmax(dim=1).tolist() == task.source_labels.tolist()
+    resumed = toy_method("patch_probe")
+    assert resumed.left_out_score() is None
+    resumed.load_state_dict(trainer.method.state_dict())
+    assert 1 / 3 < resumed.left_out_score() <= 1
 
 
 @pytest.mark.parametrize("copies", [1, 12])

@@ -45,7 +45,9 @@ def test_the_weights_are_the_most_probable_ones():
 
     weights = minimize(surprise, np.zeros(3)).x.clip(min=0)
     found = weighed(Opinions(*given), labels, Opinions(*target))
-    np.testing.assert_allclose(found, np.tensordot(weights, target, 1), atol=5e-3)
+    np.testing.assert_allclose(found.logits, np.tensordot(weights, target, 1), atol=5e-3)
+    chances = np.exp(log_softmax(np.tensordot(weights, given, 1), axis=1))[np.arange(20), labels]
+    assert found.left_out == pytest.approx(chances.mean(), abs=1e-3)
     assert weights.argmax() == 2
 
 

@@ -51,6 +51,6 @@ def test_the_targets_neighbourhoods_mend_a_shift():
     evidence = Evidence(domain(0, noise=0.15), domain(1, noise=0.15, shift=0.8), None)
     before, after = (
         int((head(evidence.target).argmax(dim=1) != LABELS).sum())
-        for head in fuse([evidence], LABELS)[1:]
+        for head in fuse([evidence], LABELS)[1:3]
     )
     assert (before >= 3, after) == (True, 0)

@@ -61,7 +61,7 @@ def test_the_users_word_overrules_the_screening():
 def test_absent_classes_take_no_images_from_those_that_are_there():
     target = torch.arange(2).repeat_interleave(60)
     (seen,) = evidence(target, noise=0.3)
-    before, after = (h(seen.target).argmax(dim=1) for h in fuse([seen], SOURCE)[1:])
+    before, after = (h(seen.target).argmax(dim=1) for h in fuse([seen], SOURCE)[1:3])
     assert 3 * int((after > 1).sum()) < int((before > 1).sum())
 
 
