@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import pcam
 from pcam.export import export_onnx
-from pipeline.stages.recommend import teachers_of_students
+from pipeline.stages.recommend import left_out_scores, teachers_of_students
 from pipeline.store.layout import Run
 from tests.toy import COLOURS, same_weights, write_domain
 from tests.workspaces import (
@@ -100,6 +100,16 @@ def test_the_verdict_knows_who_taught_whom(user, monkeypatch):
     runs = [Run("labelled", "unlabelled", name, 0) for name in ("source_only", "pcam", "teacher")]
     assert teachers_of_students(runs) == {"pcam": "teacher"}
     assert teachers_of_students(runs[:2]) == {}
+
+
+def test_the_verdict_knows_how_well_the_teacher_foresees_enough_given_labels(user, monkeypatch):
+    monkeypatch.chdir(user.work)
+    runs = [Run("labelled", "unlabelled", name, 0) for name in ("source_only", "pcam", "teacher")]
+    ((method, score),) = left_out_scores(runs).items()
+    assert (method, 0.5 < score <= 1) == ("teacher", True)
+    assert left_out_scores(runs[:2]) == {}
+    monkeypatch.setattr("pipeline.stages.recommend.LEAST_GIVEN", 31)
+    assert left_out_scores(runs) == {}
 
 
 def test_the_labels_teach_a_new_class_and_what_is_unknown(user):

@@ -46,3 +46,14 @@ def test_labels_show_that_names_which_fail_on_the_source_suit_the_target():
 def test_two_labels_add_a_class_and_cost_the_others_nothing():
     truth = torch.arange(5).repeat(24)
     assert accuracy(features(truth, 1), truth, 10) == 1
+
+
+def test_labels_that_mean_nothing_are_not_foreseen():
+    looks = torch.arange(4).repeat(15)
+    target, joined = features(looks, 1), torch.arange(120) >= 60
+    evidence = Evidence(torch.cat([features(SOURCE, 0), target]), target, None)
+    true, meaningless = (
+        fuse([evidence], torch.cat([SOURCE, each]), Hints(each, None, joined, [])).left_out
+        for each in (looks, looks.sort().values)
+    )
+    assert (true > 0.95, meaningless < 0.3) == (True, True)
