@@ -12,10 +12,12 @@ import torch
 from torch import Tensor
 
 from pcam.data.batches import Task
+from pcam.pseudo_labels.graph import nearest
 from pcam.pseudo_labels.propagation import centred, class_directions, smoothed
 from pcam.teachers.fusion import Evidence, trust_in_names
 
 _NEAREST = 3
+_VOTERS = 5
 _NAMES_WEIGHT = 4
 _NAMES_CENTRING = 0.5
 _TYPICAL = 0.8
@@ -29,7 +31,8 @@ def screened(task: Task, evidence: Sequence[Evidence]) -> Task:
     """With the likely foreign images in its hints, if those allow for any."""
     if task.hints is None or task.hints.foreign is None:
         return task
-    return replace(task, hints=task.hints.screened(seems_foreign(evidence, task.source_labels)))
+    suspects = seems_foreign(evidence, task.source_labels) | _among(task.hints.foreign, evidence)
+    return replace(task, hints=task.hints.screened(suspects))
 
 
 def seems_foreign(evidence: Sequence[Evidence], labels: Tensor) -> Tensor:
@@ -39,6 +42,14 @@ def seems_foreign(evidence: Sequence[Evidence], labels: Tensor) -> Tensor:
     lead = best - (second + second.mean()) / 2
     failed = [_is_low(smoothed(directions, lead, reach), guessed, cut) for reach, cut in _TESTS]
     return torch.stack(failed).any(dim=0)
+
+
+def _among(marked: Tensor, evidence: Sequence[Evidence]) -> Tensor:
+    """The images of whose nearest others the user has marked most as unknown."""
+    if not marked.any() or len(marked) <= _VOTERS:
+        return marked
+    directions = torch.cat([centred(each.target) for each in evidence], dim=1)
+    return 2 * marked[nearest(directions, _VOTERS)[1]].sum(dim=1) > _VOTERS
 
 
 def _is_low(lead: Tensor, guessed: Tensor, cut: float) -> Tensor:

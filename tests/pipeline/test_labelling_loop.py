@@ -136,8 +136,10 @@ def test_the_scores_are_the_saved_models_without_the_given_images(method, user):
 def test_the_random_sample_measures_the_model(user):
     assert not set(user.sample) & set(user.given)
     predictions = pcam.load(user.home / "model").predict(user.sample)
-    right = [each.label == Path(each.path).parent.name for each in predictions]
-    assert user.evaluated["accuracy"] == pytest.approx(100 * np.mean(right))
+    truth = np.array([Path(e.path).parent.name.replace("junk", "(unknown)") for e in predictions])
+    right = truth == [each.label for each in predictions]
+    assert user.evaluated["accuracy"] == pytest.approx(100 * right[truth != "(unknown)"].mean())
+    assert user.evaluated["accuracy_of_all"] == pytest.approx(100 * right.mean())
 
 
 def test_the_earlier_models_are_kept(user):
@@ -171,7 +173,9 @@ def test_onnx_and_mlflow_answer_unknown(user, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["teacher", "pcam"])
-def test_python_gives_the_same_model(method, user):
+def test_python_gives_the_same_model(method, user, monkeypatch):
+    # An image's features depend in their last bits on the size of its batch.
+    monkeypatch.setenv("PCAM_CACHE_DIR", str(user.home / "cache"))
     settings = small_settings(STUDENT) | {"teachers": {"encoders": []}}
     settings["teachers"]["encoders"] = [str(user.encoders[each]) for each in ("siglip", "timm")]
     with threadpool_limits(1):

@@ -58,6 +58,12 @@ def test_the_users_word_overrules_the_screening():
         screened(replace(task, hints=hints(140, foreign=range(140))), evidence(target))
 
 
+def test_an_image_among_those_marked_as_unknown_is_foreign_too():
+    task = Task(None, SOURCE, hints=hints(120, given={18: 0}, foreign=range(18)))
+    foreign = screened(task, evidence(torch.arange(6).repeat_interleave(20))).hints.foreign
+    assert foreign.nonzero().flatten().tolist() == [*range(18), 19]
+
+
 def test_absent_classes_take_no_images_from_those_that_are_there():
     target = torch.arange(2).repeat_interleave(60)
     (seen,) = evidence(target, noise=0.3)
