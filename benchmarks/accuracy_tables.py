@@ -11,13 +11,13 @@ import torch
 
 from pcam.evaluation.scoring import true_numbers
 from pcam.teachers.class_names import class_texts, name_weights
-from pcam.teachers.fusion import probe
+from pcam.teachers.heads import probe
 from pipeline.store import layout
 from pipeline.store.domains import label_names, source_labels
 from pipeline.store.results import Result
 from pipeline.store.stage import Stage
 from pipeline.store.tables import read_table
-from pipeline.store.teachers import Teachers, read_features
+from pipeline.store.teachers import Teachers, read_unit_features
 
 Task = tuple[str, str]
 Cells = dict[str, dict[Task, list[float]]]
@@ -84,11 +84,12 @@ def _estimates(results: Sequence[Result]) -> Iterator[list[str]]:
 def _baselines(tasks: Sequence[Task]) -> Cells:
     """What a user would try first, from the teachers' stored features."""
     cells: Cells = defaultdict(dict)
-    cards, stage = Teachers.read(layout.TEACHERS).cards, Stage()
+    cards = [card for card in Teachers.read(layout.TEACHERS).cards if not card.patches]
+    stage = Stage()
     for source, target in tasks if cards else ():
         labels = source_labels(stage, source)
         truth = true_numbers(label_names(stage, layout.index(target)), labels.classes, {})
-        features = (read_features(layout.teacher_features(name))[1] for name in (source, target))
+        features = (read_unit_features(layout.teacher_features(name)) for name in (source, target))
         for card, ours, theirs in zip(cards, *features, strict=True):
             name, images = Path(card.name).name, torch.from_numpy(theirs)
             head = probe(torch.from_numpy(ours[labels.rows]), torch.tensor(labels.numbers))

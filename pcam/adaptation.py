@@ -41,9 +41,9 @@ from pcam.recipe.source_model import make_task, source_training, with_hints
 from pcam.runtime import RuntimeSettings
 from pcam.settings import parse
 from pcam.teachers.class_names import class_texts
+from pcam.teachers.evidence import Evidence
 from pcam.teachers.features import encode_domain
-from pcam.teachers.fusion import Evidence
-from pcam.teachers.hub import describe_encoder
+from pcam.teachers.hub import describe_teachers
 from pcam.teachers.screening import screened
 from pcam.teachers.settings import EncoderCard, TeacherSettings
 from pcam.teachers.teaching import Encoded, Teaching
@@ -148,7 +148,7 @@ def _fit(
     labels = number_labels(source.labels)
     task = make_task(_image_set(source), labels, _image_set(target))
     task = with_hints(task, source.given, experiment.unknown)
-    cards = [describe_encoder(name) for name in recipe.teachers.encoders]
+    cards = _cards(recipe.teachers, source)
     recipe.kind.choose(cards)  # refuses before the long work
     teaching = _teaching(recipe.teachers, cards, task, labels.classes, experiment.runtime)
     fitted = fit_frozen(recipe, labels.classes, teaching, experiment.seeds[0])
@@ -159,6 +159,10 @@ def _fit(
 def _warn_of_suspects(model: Classifier, beliefs: Beliefs | None) -> None:
     if beliefs is not None and beliefs.suspects.any() and not model.card.unknown:
         log.warning("%s", foreign_warning(beliefs.suspects, "`unknown=True`"))
+
+
+def _cards(settings: TeacherSettings, source: Domain) -> list[EncoderCard]:
+    return describe_teachers(settings.encoders, settings.patches if source.given else None)
 
 
 def _teaching(
@@ -187,7 +191,7 @@ def _train(
     task = with_hints(task, source.given, experiment.unknown)
     teaching = None
     if recipe.teachers:
-        cards = [describe_encoder(name) for name in recipe.teachers.encoders]
+        cards = _cards(recipe.teachers, source)
         teaching = _teaching(recipe.teachers, cards, task, labels.classes, runtime)
     pretraining = source_training(
         task, labels.classes, backbone, experiment.pretrain, seed, runtime

@@ -46,6 +46,11 @@ class Hints:
         rows = torch.arange(len(self.labels))
         return rows if self.foreign is None else rows[~self.foreign]
 
+    @property
+    def own_source(self) -> Tensor:
+        """For each source image, whether it is not a given one, unless the source has no others."""
+        return self.from_target if self.from_target.all() else ~self.from_target
+
     def screened(self, suspects: Tensor) -> Self:
         """The user's word counts for more than a suspicion."""
         assert self.foreign is not None

@@ -52,7 +52,7 @@ def choose(
 def by_given_labels(left_out: Mapping[str, float], teacher_of: Mapping[str, str]) -> Choice:
     """`left_out` says how well some models foresee each given label from the others."""
     best = max(left_out, key=lambda name: left_out[name])
-    reason = "Neither the target's clusters nor the teachers can judge the models here. "
+    reason = "The target's own clusters cannot judge the models here. "
     if others := ", ".join(f"{n} has {score:.0%}" for n, score in left_out.items() if n != best):
         reason += (
             "This one best foresees each given label from the others, with a mean probability "
@@ -62,6 +62,11 @@ def by_given_labels(left_out: Mapping[str, float], teacher_of: Mapping[str, str]
         reason += "This one has weighed its evidence by the given labels."
     students = [name for name, teacher in teacher_of.items() if teacher == best]
     return Choice(best, reason, cleared=(best, *students))
+
+
+def is_ahead(name: str, other: str, expected: Mapping[str, float]) -> bool:
+    """Whether the teachers expect the model to be clearly more accurate than the other."""
+    return expected[name] - expected[other] > _NOTABLE_EXPECTED_GAP
 
 
 def follows_classes_better(scores: Scores, other: Scores) -> bool:

@@ -10,6 +10,7 @@ from pcam.evaluation.choice import (
     by_given_labels,
     choose,
     follows_classes_better,
+    is_ahead,
 )
 from pcam.evaluation.cost import Cost
 from pcam.evaluation.label_free import Candidate, Judge, Scores
@@ -49,11 +50,12 @@ def decide(
     before = np.bincount(judge.baseline.labels, minlength=len(classes))
     best_agreement = max(each.cluster_agreement for each in scores.values())
     blind = not expected and best_agreement < CONVINCING_AGREEMENT
-    if blind and left_out:
-        choice = by_given_labels(left_out, teacher_of or {})
-    else:
-        choice = choose(scores, baseline, expected or {}, teacher_of or {})
-        choice = choice._replace(reason=f"{choice.reason} This choice used no target label.")
+    choice = choose(scores, baseline, expected or {}, teacher_of or {})
+    choice = choice._replace(reason=f"{choice.reason} This choice used no target label.")
+    if left_out and best_agreement < CONVINCING_AGREEMENT:
+        by_labels = by_given_labels(left_out, teacher_of or {})
+        if not expected or is_ahead(by_labels.name, choice.name, expected):
+            choice = by_labels
     warnings = {
         name: [
             *(() if name in choice.cleared else _harm(scores[name], baseline, blind)),

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from pcam.methods.parts.frozen import FrozenMethod
-from pcam.teachers.fusion import Evidence, Fusion, Head
+from pcam.teachers.evidence import Evidence
+from pcam.teachers.fusion import Fusion
+from pcam.teachers.heads import Head
 
 
 class Teacher(FrozenMethod):

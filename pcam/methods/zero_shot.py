@@ -6,14 +6,16 @@ import torch
 
 from pcam.errors import UserError
 from pcam.methods.parts.frozen import FrozenMethod
-from pcam.teachers.fusion import Evidence, Fusion, Head
+from pcam.teachers.evidence import Evidence
+from pcam.teachers.fusion import Fusion
+from pcam.teachers.heads import Head
 from pcam.teachers.settings import EncoderCard
 
 
 class ZeroShot(FrozenMethod):
     @classmethod
     def choose(cls, cards: Sequence[EncoderCard]) -> list[EncoderCard]:
-        if chosen := [card for card in cards if card.reads_text]:
+        if chosen := [card for card in cards if card.reads_text and not card.patches]:
             return chosen
         raise UserError(
             "zero_shot needs a teacher that reads text, such as google/siglip-base-patch16-224. "

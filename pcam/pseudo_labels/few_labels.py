@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pcam.data.hints import Rows
 from pcam.pseudo_labels.graph import nearest
 
 _SOURCE_PENALTY, _GIVEN_PENALTY = 1.0, 0.3
 _LEAST_SPREAD = 1e-3
-# The weights of the source's classifier, the ridge regression and the names, before any label.
-_PRIOR_MEANS, _PRIOR_DEVIATIONS = (0.7, 10.0, 0.0), (0.5, 5.0, 0.3)
+# Of each opinion's weight, before any label.
+_PRIOR_MEANS, _PRIOR_DEVIATIONS = (0.7, 10.0, 0.0, 0.0), (0.5, 5.0, 0.3, 5.0)
 _ITERATIONS = 50
 _UNSURE, _SURE, _MOST_FROM_NEIGHBOURS = 0.55, 0.75, 0.75
 
@@ -23,15 +24,27 @@ class Labelled(NamedTuple):
 
 
 class Opinions(NamedTuple):
-    """Three sets of scores for some images, each (images, classes)."""
+    """Four sets of scores for some images, each (images, classes)."""
 
     source: Tensor
     ridge: Tensor
     names: Tensor
+    patches: Tensor
 
 
-class Taught(NamedTuple):
-    logits: Tensor
+class Ridge(NamedTuple):
+    left_out: Tensor
+    """The scores of the given images, each as if its own label were unknown."""
+    scores: Tensor
+    """The target's."""
+    weight: Tensor
+    """With `bias`, it gives nearly those scores from features that are not standardised."""
+    bias: Tensor
+
+
+class Weighing(NamedTuple):
+    weights: Tensor
+    """One for each of the `Opinions`."""
     left_out: float
     """The mean probability of a given image's label, with that label left out of the regression."""
 
@@ -45,26 +58,27 @@ def standardised(features: Tensor, mean: Tensor, spread: Tensor) -> Tensor:
 
 
 def ridge_scores(
-    source: Labelled, given: Labelled, target: Tensor, classes: int
-) -> tuple[Tensor, Tensor]:
-    """Of the given images, each as if its own label were unknown, and of the target.
+    source: Labelled, given: Labelled, target: Tensor, classes: int, usable: Rows
+) -> Ridge:
+    """One regression fits the source, and a second fits its errors on the given images.
 
-    One regression fits the source, and a second fits its errors on the given images. Each domain
-    is standardised by itself, which takes away much of a change of style.
+    Each domain is standardised by itself, which takes away much of a change of style, and the
+    target by its `usable` rows.
     """
-    of_target = moments(target)
+    mean, spread = moments(target[usable])
     theirs = standardised(source.features, *moments(source.features))
-    ours = standardised(given.features, *of_target)
-    weight = _solver(theirs, _SOURCE_PENALTY) @ _centred_one_hot(source.labels, classes)
-    wanted, solver = _centred_one_hot(given.labels, classes), _solver(ours, _GIVEN_PENALTY)
+    ours = standardised(given.features, mean, spread)
+    weight = _solve(theirs, _SOURCE_PENALTY, theirs.T @ _centred_one_hot(source.labels, classes))
+    wanted, solver = _centred_one_hot(given.labels, classes), _solve(ours, _GIVEN_PENALTY, ours.T)
     weight += solver @ (wanted - ours @ weight)
     leverage = (ours * solver.T).sum(dim=1, keepdim=True)
     left_out = wanted - (wanted - ours @ weight) / (1 - leverage)
-    return left_out, standardised(target, *of_target) @ weight
+    linear = weight.T / spread / len(spread) ** 0.5  # a standardised row is about that long
+    return Ridge(left_out, standardised(target, mean, spread) @ weight, linear, -linear @ mean)
 
 
-def weighed(of_given: Opinions, labels: Tensor, of_target: Opinions) -> Taught:
-    """Sums the target's scores, with the likeliest weights for the labels."""
+def weighed(of_given: Opinions, labels: Tensor) -> Weighing:
+    """The weights with which the sum of the scores is likeliest to give the labels."""
     scores = torch.stack(of_given, dim=2)
     means, deviations = torch.tensor(_PRIOR_MEANS), torch.tensor(_PRIOR_DEVIATIONS)
     departure = torch.zeros(len(means), requires_grad=True)
@@ -81,7 +95,7 @@ def weighed(of_given: Opinions, labels: Tensor, of_target: Opinions) -> Taught:
     # A source that is wrong on all the given images is not therefore wrong on the other classes.
     weights = (means + deviations * departure.detach()).clamp(min=0)
     chances = (scores @ weights).softmax(dim=1)[torch.arange(len(labels)), labels]
-    return Taught(torch.stack(of_target, dim=2) @ weights, float(chances.mean()))
+    return Weighing(weights, float(chances.mean()))
 
 
 def with_neighbours(logits: Tensor, propagated: Tensor, given: Labelled) -> Tensor:
@@ -103,10 +117,10 @@ def _agreement(given: Labelled) -> float:
     return int((given.labels[others] == given.labels).sum()) / (len(given.labels) + 2)
 
 
-def _solver(features: Tensor, penalty: float) -> Tensor:
-    """(width, images): from a value for each image to the weights of a ridge regression."""
+def _solve(features: Tensor, penalty: float, right_side: Tensor) -> Tensor:
+    """The normal equations of a ridge regression."""
     regularised = features.T @ features + penalty * torch.eye(features.shape[1])
-    return torch.linalg.solve(regularised, features.T)
+    return torch.linalg.solve(regularised, right_side)
 
 
 def _centred_one_hot(labels: Tensor, classes: int) -> Tensor:

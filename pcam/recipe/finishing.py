@@ -15,7 +15,7 @@ from pcam.errors import UserError
 from pcam.evaluation.estimate import Beliefs
 from pcam.methods.base import Inference, Predictor
 from pcam.model import GIVEN_IMAGES, LEFT_OUT_SCORE, Classifier, UnknownHead
-from pcam.teachers.fusion import fit_change
+from pcam.teachers.heads import fit_change
 from pcam.unknown import UNKNOWN
 
 _COLDEST, _HOTTEST = 0.25, 64.0

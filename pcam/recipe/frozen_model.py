@@ -39,8 +39,9 @@ def fit_frozen(
     task = teaching.task
     assert task.target is not None
     cards = recipe.kind.choose(teaching.cards)
-    evidence = [teaching.evidence[teaching.cards.index(card)] for card in cards]
-    fusion = teaching.fusion()[1]
+    encoded = [each for each in teaching.encoded if each.card in cards]
+    evidence = [teaching.evidence[teaching.cards.index(card)] for card in cards if not card.patches]
+    fusion = teaching.fusion
     head = recipe.kind.fit(evidence, fusion)
     method = recipe.kind([Encoder.pretrained(card) for card in cards], head)
     data = {"source": digest(task.source.hashes), "target": digest(task.target.hashes)}
@@ -58,7 +59,7 @@ def fit_frozen(
         provenance=origin,
     )
     model, beliefs = Classifier(method, card).eval(), teaching.beliefs()
-    source = method.infer_features([each.source for each in evidence])
-    target = method.infer_features([each.target for each in evidence])
+    source = method.infer_features([each.source for each in encoded])
+    target = method.infer_features([each.target for each in encoded])
     finish(model, task, target, beliefs, teaching.loader, source.features)
     return Fitted(model, source, target, beliefs)

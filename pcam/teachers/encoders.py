@@ -16,12 +16,13 @@ from pcam.data.views import normalise
 from pcam.errors import UserError
 from pcam.teachers.hub import encoder_folder, quiet_transformers
 from pcam.teachers.settings import EncoderCard
+from pcam.vit.object_patches import ObjectPooling
 
 _PROJECTION = "projection"
 
 
 class Encoder(nn.Module):
-    """From square images in [0, 1], of any size, to unit features."""
+    """From square images in [0, 1], of any size, to unit features or to pooled patches."""
 
     mean: Tensor
     std: Tensor
@@ -34,6 +35,9 @@ class Encoder(nn.Module):
         self.register_buffer("mean", torch.tensor(card.mean))
         self.register_buffer("std", torch.tensor(card.std))
         self.register_buffer("projection", projection)
+        if card.patches:
+            config = network.config
+            self.pooling = ObjectPooling(config.num_hidden_layers, card.size // config.patch_size)
         self.eval()
 
     def train(self, mode: bool = True) -> Self:
@@ -42,13 +46,22 @@ class Encoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[-1] != self.card.size:
             images = F.interpolate(images, self.card.size, mode="bilinear", antialias=True)
-        output = self.network(normalise(images, self.mean, self.std))
+        images = normalise(images, self.mean, self.std)
+        if self.card.patches:
+            return self._object_patches(images)
+        output = self.network(images)
         if not isinstance(output, Tensor):
             pooled = getattr(output, "pooler_output", None)
             output = output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
         if self.projection is not None:
             output = F.linear(output, self.projection)
         return F.normalize(output.float(), dim=1)
+
+    def _object_patches(self, images: Tensor) -> Tensor:
+        output = self.network(images, output_hidden_states=True, interpolate_pos_encoding=True)
+        earlier = [output.hidden_states[depth] for depth in self.pooling.depths[:-1]]
+        normalised = [F.layer_norm(each, each.shape[-1:]) for each in earlier]
+        return self.pooling([*normalised, output.last_hidden_state])
 
     @classmethod
     def pretrained(cls, card: EncoderCard) -> Self:

@@ -25,7 +25,9 @@ CPU_BATCH = 8
 
 def canvas(cards: Sequence[EncoderCard]) -> Preprocessing:
     """The whole image from 0 to 1, which each encoder then resizes and normalises for itself."""
-    return Preprocessing(size=max(card.size for card in cards), mean=(0, 0, 0), std=(1, 1, 1))
+    # So that given labels, which bring in the patches, leave the others' cached features valid.
+    size = max(card.size for card in cards if not card.patches)
+    return Preprocessing(size=size, mean=(0, 0, 0), std=(1, 1, 1))
 
 
 def encode_domain(
@@ -41,8 +43,10 @@ def encode_domain(
 
 
 def _encode(views: Views, card: EncoderCard, loader: Loader, title: str) -> Tensor:
-    hashes, reduced = _view_hashes(views), has_bfloat16(loader.device)
+    # Patches are standardised, which would magnify the difference from a saved model's float32.
+    hashes, reduced = _view_hashes(views), has_bfloat16(loader.device) and not card.patches
     identity = [card.revision, card.architecture, loader.preprocessing.size, reduced]
+    identity += ["patches", card.size] if card.patches else []
     decoding = views.images.decoding.model_dump(exclude_none=True)
 
     def compute(missing: Tensor) -> Iterator[Tensor]:

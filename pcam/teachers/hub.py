@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,35 @@ from pcam.vit.weight_files import INDEX_SUFFIX, shard_names
 
 _SMALL_FILES = ["*.json", "*.model", "*.txt"]
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
+_REMEDY = (
+    "Give a model's name, or the folder of a copy, in teachers.encoders. To do without teachers, "
+    "set teachers to null, and take teacher out of 'methods'."
+)
+_PATCHES_REMEDY = (
+    "Give a ViT's name, or the folder of a copy, in teachers.patches, or set it to null."
+)
 
 log = logging.getLogger(__name__)
 
 
-def describe_encoder(name: str) -> EncoderCard:
+def describe_teachers(encoders: Sequence[str], patches: str | None) -> list[EncoderCard]:
+    cards = [describe_encoder(name) for name in encoders]
+    return cards if patches is None else [*cards, _describe_patches(patches)]
+
+
+def _describe_patches(name: str) -> EncoderCard:
+    """At half its size, where it is quick and its errors differ from the other teachers'."""
+    card = describe_encoder(name, _PATCHES_REMEDY)
+    patch = card.options.get("patch_size")
+    if not (isinstance(patch, int) and "num_attention_heads" in card.options):
+        raise UserError(f"The teacher '{name}' is no ViT of Transformers. {_PATCHES_REMEDY}")
+    size = patch * max(1, card.size // patch // 2)
+    return card.model_copy(update={"patches": True, "size": size})
+
+
+def describe_encoder(name: str, remedy: str = _REMEDY) -> EncoderCard:
     """Resolves its revision, and downloads it unless the hub's cache has it."""
-    folder = encoder_folder(name)
+    folder = encoder_folder(name, remedy=remedy)
     files = sorted(path for path in folder.iterdir() if path.is_file())
     revision = digest([*map(file_hash, files)]) if Path(name).is_dir() else folder.name
     try:
@@ -34,12 +56,11 @@ def describe_encoder(name: str) -> EncoderCard:
     except (AttributeError, KeyError, OSError, TypeError, ValueError) as error:
         raise UserError(
             f"The teacher '{name}' is no image model that Transformers or timm can load "
-            f"({type(error).__name__}: {str(error).strip().partition(chr(10))[0]}). Check "
-            "teachers.encoders."
+            f"({type(error).__name__}: {str(error).strip().partition(chr(10))[0]}). {remedy}"
         ) from None
 
 
-def encoder_folder(name: str, revision: str | None = None) -> Path:
+def encoder_folder(name: str, revision: str | None = None, remedy: str = _REMEDY) -> Path:
     if Path(name).is_dir():
         return Path(name)
     repository = name if "/" in name else f"timm/{name}"
@@ -65,8 +86,7 @@ def encoder_folder(name: str, revision: str | None = None) -> Path:
         return fallback
     raise UserError(
         f"The teacher '{name}' is no local folder, and could not be downloaded ({cause}). Check "
-        "the name and the network, or give the folder of a copy in teachers.encoders. To do "
-        "without teachers, set teachers to null, and take teacher out of 'methods'."
+        f"the name and the network. {remedy}"
     )
 
 

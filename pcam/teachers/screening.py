@@ -14,7 +14,7 @@ from torch import Tensor
 from pcam.data.batches import Task
 from pcam.pseudo_labels.graph import nearest
 from pcam.pseudo_labels.propagation import centred, class_directions, smoothed
-from pcam.teachers.fusion import Evidence, trust_in_names
+from pcam.teachers.evidence import Evidence, trust_in_names
 
 _NEAREST = 3
 _VOTERS = 5

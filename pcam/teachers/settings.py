@@ -16,6 +16,8 @@ class TeacherSettings(Settings):
     """Hub names or local folders, in the format of Transformers or timm."""
     descriptions: dict[str, str] = Field(default_factory=dict)
     """What to call a class in place of its name."""
+    patches: str | None = None
+    """A ViT of Transformers, whose patches count as far as given target labels bear them out."""
 
     @model_validator(mode="after")
     def _check_repeats(self) -> Self:
@@ -37,6 +39,8 @@ class EncoderCard(Settings):
     mean: tuple[float, float, float]
     std: tuple[PositiveFloat, PositiveFloat, PositiveFloat]
     reads_text: bool = False
+    patches: bool = False
+    """Whether it gives the object's patches in place of the whole image's feature."""
 
     @model_validator(mode="after")
     def _check_options(self) -> Self:

@@ -16,8 +16,9 @@ from pcam.evaluation.estimate import Beliefs
 from pcam.hashing import digest
 from pcam.runtime import RuntimeSettings
 from pcam.teachers.class_names import class_texts, name_weights
+from pcam.teachers.evidence import Evidence, trust_in_names
 from pcam.teachers.features import canvas, encode_domain
-from pcam.teachers.fusion import Evidence, Fusion, fuse, trust_in_names
+from pcam.teachers.fusion import Fusion, fuse
 from pcam.teachers.screening import screened, seems_foreign
 from pcam.teachers.settings import EncoderCard, TeacherSettings
 
@@ -30,6 +31,15 @@ class Encoded(NamedTuple):
     card: EncoderCard
     source: Tensor
     target: Tensor
+
+
+class _Look(NamedTuple):
+    """What the teachers see within some boxes."""
+
+    evidence: list[Evidence]
+    fusion: Fusion
+    logits: Tensor
+    """The target's, from `fusion.adapted`."""
 
 
 def _weigh_names(encoded: Encoded, texts: Sequence[str], source_labels: Tensor) -> Evidence:
@@ -52,15 +62,18 @@ class Teaching:
         classes: Sequence[str],
         runtime: RuntimeSettings,
     ) -> None:
-        self._settings, self._encoded, self._task, self._runtime = settings, encoded, task, runtime
+        self._settings, self._task, self._runtime = settings, task, runtime
         self._texts = class_texts(classes, settings.descriptions)
-        self.cards = [each.card for each in encoded]
-        self._last: tuple[str, list[Evidence], Fusion] | None = None
+        labelled = task.hints and task.hints.from_target.any()
+        self.encoded = [each for each in encoded if labelled or not each.card.patches]
+        self.cards = [each.card for each in self.encoded]
+        self._last: tuple[str, _Look] | None = None
 
     @cached_property
     def evidence(self) -> list[Evidence]:
-        """Of whole images, for each of `cards`."""
-        return [_weigh_names(each, self._texts, self._task.source_labels) for each in self._encoded]
+        """Of whole images, for each of `cards` but that of the patches, which comes last."""
+        teachers = (each for each in self.encoded if not each.card.patches)
+        return [_weigh_names(each, self._texts, self._task.source_labels) for each in teachers]
 
     @cached_property
     def task(self) -> Task:
@@ -79,42 +92,48 @@ class Teaching:
         self, source_boxes: Tensor | None = None, target_boxes: Tensor | None = None
     ) -> Lesson:
         """Its logits are those of the method `teacher`."""
-        evidence, fusion = self.fusion(source_boxes, target_boxes)
+        evidence, _, logits = self._look(source_boxes, target_boxes)
         source = torch.cat([each.source for each in evidence], dim=1)
         target = torch.cat([each.target for each in evidence], dim=1)
-        return Lesson(source, target, fusion.adapted(target))
+        return Lesson(source, target, logits)
 
     def beliefs(
         self, source_boxes: Tensor | None = None, target_boxes: Tensor | None = None
     ) -> Beliefs:
-        evidence, fusion = self.fusion(source_boxes, target_boxes)
-        target = torch.cat([each.target for each in evidence], dim=1)
-        labels = fusion.adapted(target).argmax(dim=1)
+        evidence, fusion, logits = self._look(source_boxes, target_boxes)
+        labels = logits.argmax(dim=1)
         each = zip(fusion.probes, evidence, strict=True)
         probes = torch.stack([head(own.target).softmax(dim=1) for head, own in each])
         return Beliefs(
-            probabilities=fusion.fused(target).softmax(dim=1).numpy(),
+            probabilities=fusion.probabilities.numpy(),
             labels=labels.numpy(),
             dissent=(probes.argmax(dim=2) != labels).float().mean(dim=0).numpy(),
             doubt=1 - probes.mean(dim=0)[torch.arange(len(labels)), labels].numpy(),
             foreign=self._foreign().numpy(),
         )
 
-    def fusion(
-        self, source_boxes: Tensor | None = None, target_boxes: Tensor | None = None
-    ) -> tuple[list[Evidence], Fusion]:
-        boxes = {"source": _if_cropped(source_boxes), "target": _if_cropped(target_boxes)}
-        key = digest([None if each is None else each.tolist() for each in boxes.values()])
+    @property
+    def fusion(self) -> Fusion:
+        """Of whole images."""
+        return self._look(None, None).fusion
+
+    def _look(self, source_boxes: Tensor | None, target_boxes: Tensor | None) -> _Look:
+        boxes = _if_cropped(source_boxes), _if_cropped(target_boxes)
+        key = digest([None if each is None else each.tolist() for each in boxes])
         if self._last is None or self._last[0] != key:
-            evidence = self.evidence
-            for role, within in boxes.items():
-                if within is not None:
-                    images, name = getattr(self.task, role), f"the {role}'s crops"
-                    found = encode_domain(images, self.cards, self._runtime, name, within)
-                    both = zip(evidence, found, strict=True)
-                    evidence = [each._replace(**{role: crops}) for each, crops in both]
-            self._last = key, evidence, fuse(evidence, self.task.source_labels, self.task.hints)
-        return self._last[1:]
+            source, target = map(self._features, ("source", "target"), boxes)
+            names = [each.names for each in self.evidence]
+            evidence = [*map(Evidence, source, target, names)]
+            patches = Evidence(source[-1], target[-1], None) if self.cards[-1].patches else None
+            fusion = fuse(evidence, self.task.source_labels, self.task.hints, patches)
+            self._last = key, _Look(evidence, fusion, fusion.adapted(torch.cat(target, dim=1)))
+        return self._last[1]
+
+    def _features(self, role: str, boxes: Tensor | None) -> list[Tensor]:
+        if boxes is None:
+            return [getattr(each, role) for each in self.encoded]
+        images = getattr(self.task, role)
+        return encode_domain(images, self.cards, self._runtime, f"the {role}'s crops", boxes)
 
     def _foreign(self) -> Tensor:
         hints = self.task.hints

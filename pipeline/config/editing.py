@@ -57,6 +57,8 @@ class ParamsEditor:
                 ) from None
             if key in ("teachers.encoders", "target_labels") and isinstance(value, list):
                 value = [self._name_or_path(str(each)) for each in value]
+            elif key == "teachers.patches" and isinstance(value, str):
+                value = self._name_or_path(value)
             self.set(key, value)
 
     def choose_methods(self, names: str) -> None:

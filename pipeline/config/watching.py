@@ -149,8 +149,8 @@ def _refuse_broken_links(folder: Path) -> None:
 def local_weights(params: Mapping[str, Any]) -> list[Path]:
     """Of the teachers, the backbone, those that methods have for themselves, and `start_from`."""
     teachers = lookup(params, "teachers.encoders")
-    named = map(Path, map(str, teachers if isinstance(teachers, list) else ()))
-    found = [path for path in named if path.is_dir()]
+    named = [*(teachers if isinstance(teachers, list) else ()), lookup(params, "teachers.patches")]
+    found = [Path(str(name)) for name in named if name and Path(str(name)).is_dir()]
     for section in (params, *params["method"].values()):
         weights, name = lookup(section, "backbone.weights"), lookup(section, "backbone.name")
         if weights not in (None, "pretrained", "random"):

@@ -24,7 +24,7 @@ from ..store.domains import Files, Images, Labels
 from ..store.params import all_runs, read_params
 from ..store.results import is_finished, read_results
 from ..store.runs import ModelFacts, Predictions, TeacherBeliefs
-from ..store.teachers import read_features
+from ..store.teachers import read_unit_features
 
 MOST_QUESTIONS = 2000
 """A page of more photographs would be too large to open."""
@@ -79,7 +79,7 @@ def choose_questions(folder: Path, target: str | None, count: int, at_random: bo
             doubt = 1 - probabilities.max(axis=1)
             if beliefs := TeacherBeliefs.of_task([best, *runs]):
                 try:
-                    features = np.hstack(read_features(layout.teacher_features(best.target))[1])
+                    features = np.hstack(read_unit_features(layout.teacher_features(best.target)))
                 except FileNotFoundError:
                     raise unfinished from None
                 doubts = Doubts(beliefs.doubt, doubt)

@@ -8,9 +8,9 @@ late_imports = teachers_libraries
 
 
 def run(stage: Stage) -> None:
-    cards = []
-    for name in TeachersPlan.read(stage.input(layout.TEACHERS_PLAN)).encoders:
-        from pcam.teachers.hub import describe_encoder  # here, as it takes seconds
+    plan, cards = TeachersPlan.read(stage.input(layout.TEACHERS_PLAN)), []
+    if plan.encoders:
+        from pcam.teachers.hub import describe_teachers  # here, as it takes seconds
 
-        cards.append(describe_encoder(name))
+        cards = describe_teachers(plan.encoders, plan.patches)
     Teachers(cards=cards).write(layout.TEACHERS)

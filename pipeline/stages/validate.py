@@ -63,7 +63,10 @@ def run(stage: Stage) -> None:
             plans = _plans(name, recipe, params.start_from)
         for plan in (*plans, given):
             plan.write(plan.file(name))
-    TeachersPlan(encoders=teachers.encoders if teachers else []).write(layout.TEACHERS_PLAN)
+    TeachersPlan(
+        encoders=teachers.encoders if teachers else [],
+        patches=teachers.patches if teachers and params.target_labels else None,
+    ).write(layout.TEACHERS_PLAN)
     write_json(layout.REFERENCE_PLAN, params.reference.model_dump())
     scoring = ScoringPlan(class_mapping=params.data.class_mapping, held_out=[*params.held_out])
     scoring.write(layout.SCORING_PLAN)

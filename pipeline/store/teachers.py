@@ -15,6 +15,8 @@ class TeachersPlan(Record):
     """Empty when no method needs a teacher, so that nothing is downloaded."""
 
     encoders: list[str]
+    patches: str | None = None
+    """Only where target labels are given."""
 
 
 class Teachers(Record):
@@ -45,3 +47,9 @@ def write_features(folder: Path, teachers: Teachers, features: list[np.ndarray])
 def read_features(folder: Path) -> tuple[Teachers, list[np.ndarray]]:
     columns = read_table(folder / "features.parquet")
     return Teachers.read(folder / "teachers.json"), list(columns.values())
+
+
+def read_unit_features(folder: Path) -> list[np.ndarray]:
+    """Without the patches."""
+    teachers, features = read_features(folder)
+    return [each for card, each in zip(teachers.cards, features, strict=True) if not card.patches]

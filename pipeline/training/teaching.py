@@ -6,7 +6,7 @@ from pcam.data.batches import Task
 from pcam.evaluation.estimate import Beliefs
 from pcam.pseudo_labels.propagation import class_directions
 from pcam.recipe.source_model import with_hints
-from pcam.teachers.fusion import Evidence
+from pcam.teachers.evidence import Evidence
 from pcam.teachers.screening import screened
 from pcam.teachers.settings import TeacherSettings
 from pcam.teachers.teaching import Encoded, Teaching

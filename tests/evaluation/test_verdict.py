@@ -204,6 +204,8 @@ def test_a_veto_is_no_certainty_where_nothing_can_judge_the_target(agreement, en
         (0.1, {}, {}, "source_only", set()),
         (0.6, {}, {"teacher": 0.5}, "source_only", set()),
         (0.1, [90] * 4, {"teacher": 0.5}, "source_only", set()),
+        (0.1, [80, 90, 90, 85], {"teacher": 0.5}, "teacher", {"teacher", "pcam"}),
+        (0.6, [80, 90, 90, 85], {"teacher": 0.5}, "source_only", set()),
     ],
 )
 def test_given_labels_choose_where_nothing_else_can(

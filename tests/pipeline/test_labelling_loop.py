@@ -16,7 +16,7 @@ from PIL import Image
 from threadpoolctl import threadpool_limits
 
 import pcam
-from pcam.export import export_onnx
+from pcam.export import TOLERANCE, export_onnx
 from pipeline.stages.recommend import left_out_scores, teachers_of_students
 from pipeline.store.layout import Run
 from tests.toy import COLOURS, same_weights, write_domain
@@ -74,6 +74,7 @@ def user(tmp_path_factory, encoders):
         return {row["method"]: row for row in read_rows(work / "reports/results.csv")}
 
     small = ["--preset=cpu", "--methods=teacher,pcam", "--set", *SMALL, teachers, STUDENT]
+    small.append(f"teachers.patches={encoders['deep']}")
     first_output, before = documented("run work --source", *small), results()
     documented("suggest work --out labels")
     given = fill_in(home / "labels.csv")
@@ -142,6 +143,15 @@ def test_the_random_sample_measures_the_model(user):
     assert user.evaluated["accuracy_of_all"] == pytest.approx(100 * right.mean())
 
 
+def test_the_teacher_looks_at_patches_only_once_there_are_labels(user, tmp_path):
+    earlier = pcam.load(user.work / "earlier/1" / user.before["teacher"]["model"])
+    model = pcam.load(user.home / "model")
+    assert [card.patches for card in earlier.method.cards] == [False, False]
+    assert [card.patches for card in model.method.cards] == [False, False, True]
+    assert model.method.weight[:, -80:].abs().sum(dim=0).min() > 0
+    assert export_onnx(model, tmp_path / "model.onnx") < TOLERANCE
+
+
 def test_the_earlier_models_are_kept(user):
     (row,) = (r for r in read_rows(user.work / "earlier/1/results.csv") if r["method"] == "teacher")
     assert row == user.before["teacher"]
@@ -176,7 +186,7 @@ def test_onnx_and_mlflow_answer_unknown(user, tmp_path):
 def test_python_gives_the_same_model(method, user, monkeypatch):
     # An image's features depend in their last bits on the size of its batch.
     monkeypatch.setenv("PCAM_CACHE_DIR", str(user.home / "cache"))
-    settings = small_settings(STUDENT) | {"teachers": {"encoders": []}}
+    settings = small_settings(STUDENT) | {"teachers": {"patches": user.encoders["deep"]}}
     settings["teachers"]["encoders"] = [str(user.encoders[each]) for each in ("siglip", "timm")]
     with threadpool_limits(1):
         ours = pcam.adapt(

@@ -17,9 +17,11 @@ def noise(seed, *shape):
 def test_the_scores_are_those_of_ridge_regressions_fitted_again_without_each_label(count):
     source = Labelled(noise(0, 30, 8), torch.arange(30) % 3)
     target, labels = 2 + 3 * noise(1, 25, 8), torch.arange(count) % 4
-    left_out, scores = ridge_scores(source, Labelled(target[:count], labels), target, 4)
+    given, usable = Labelled(target[:count], labels), torch.arange(22)
+    left_out, scores, weight, bias = ridge_scores(source, given, target, 4, usable)
 
-    theirs, ours = (normalize(StandardScaler().fit_transform(x)) for x in (source.features, target))
+    theirs = normalize(StandardScaler().fit_transform(source.features))
+    ours = normalize(StandardScaler().fit(target[:22]).transform(target))
     wanted = np.eye(4) - 1 / 4
     first = Ridge(1, fit_intercept=False).fit(theirs, wanted[source.labels]).predict(ours)
 
@@ -32,20 +34,23 @@ def test_the_scores_are_those_of_ridge_regressions_fitted_again_without_each_lab
     np.testing.assert_allclose(scores, taught_by(list(range(count))), atol=1e-4)
     expected = [taught_by([j for j in range(count) if j != i])[i] for i in range(count)]
     np.testing.assert_allclose(left_out, expected, atol=1e-4)
+    lengths = np.linalg.norm(StandardScaler().fit(target[:22]).transform(target), axis=1)
+    linear = (target @ weight.T + bias).numpy()
+    np.testing.assert_allclose(linear, scores.numpy() * lengths[:, None] / 8**0.5, atol=1e-4)
 
 
 def test_the_weights_are_the_most_probable_ones():
-    given, target, labels = noise(0, 3, 20, 4), noise(1, 3, 6, 4), torch.arange(20) % 4
+    given, labels = noise(0, 4, 20, 4), torch.arange(20) % 4
     given[2] += 2 * torch.eye(4)[labels]
 
     def surprise(weights):
         logits = log_softmax(np.tensordot(weights, given, 1), axis=1)
-        prior = (((weights - [0.7, 10, 0]) / [0.5, 5, 0.3]) ** 2).sum() / 2
+        prior = (((weights - [0.7, 10, 0, 0]) / [0.5, 5, 0.3, 5]) ** 2).sum() / 2
         return prior - logits[np.arange(20), labels].sum()
 
-    weights = minimize(surprise, np.zeros(3)).x.clip(min=0)
-    found = weighed(Opinions(*given), labels, Opinions(*target))
-    np.testing.assert_allclose(found.logits, np.tensordot(weights, target, 1), atol=5e-3)
+    weights = minimize(surprise, np.zeros(4)).x.clip(min=0)
+    found = weighed(Opinions(*given), labels)
+    np.testing.assert_allclose(found.weights, weights, atol=5e-3)
     chances = np.exp(log_softmax(np.tensordot(weights, given, 1), axis=1))[np.arange(20), labels]
     assert found.left_out == pytest.approx(chances.mean(), abs=1e-3)
     assert weights.argmax() == 2

@@ -18,7 +18,8 @@ from pcam.runtime import RuntimeSettings
 from pcam.teachers import features, hub
 from pcam.teachers.class_names import class_texts, name_weights
 from pcam.teachers.encoders import Encoder
-from pcam.teachers.hub import describe_encoder
+from pcam.teachers.hub import describe_encoder, describe_teachers
+from pcam.vit.object_patches import ObjectPooling
 from tests.tiny import assert_close, noise_set
 
 PIXELS = torch.randint(256, (3, 3, 16, 16), generator=torch.Generator().manual_seed(0)).byte()
@@ -58,6 +59,42 @@ def test_features_are_those_of_timm_at_its_own_size(encoders):
     expected = model.forward_head(model.forward_features((images - mean) / std), pre_logits=True)
     encoder = Encoder.restore(card, Encoder.pretrained(card).stored_weights())
     assert_close(encoder(PIXELS / 255), F.normalize(expected))
+
+
+def patches_card(encoders, name):
+    return describe_teachers([], encoders[name])[0]
+
+
+@torch.no_grad()
+def test_patches_are_pooled_from_the_later_blocks_at_half_the_size(encoders):
+    from transformers import AutoModel
+
+    model, outputs = AutoModel.from_pretrained(encoders["deep"]), []
+    for block in model.encoder.layer[1:]:
+        block.register_forward_hook(lambda _, __, output: outputs.append(output[:, 1:]))
+    pixels = processed(encoders["deep"])["pixel_values"]
+    model(F.interpolate(pixels, 8, mode="bilinear", antialias=True))
+    layers = [*(F.layer_norm(each, [16]) for each in outputs[:-1]), model.layernorm(outputs[-1])]
+    found = Encoder.pretrained(patches_card(encoders, "deep"))(PIXELS / 255)
+    assert found.shape == (3, 5 * 16)
+    assert_close(found, ObjectPooling(6, 4)(layers))
+
+
+@pytest.mark.parametrize("name", ["siglip", "clip", "dinov2", "dinov3", "vit"])
+@torch.no_grad()
+def test_any_vit_of_transformers_gives_patches_also_after_storing(name, encoders):
+    card = patches_card(encoders, name)
+    encoder = Encoder.pretrained(card)
+    found = encoder(PIXELS / 255)
+    assert (card.size, found.shape) == (8, (3, 16))
+    assert_close(Encoder.restore(card, encoder.stored_weights())(PIXELS[:1] / 255), found[:1])
+
+
+@pytest.mark.parametrize("name", ["convnext", "resnet", "timm", "absent"])
+def test_a_model_that_cannot_give_patches_is_refused_by_its_setting(name, encoders, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(UserError, match=r"in teachers\.patches, or set it to null"):
+        patches_card(encoders | {"absent": "absent/teacher"}, name)
 
 
 @pytest.mark.parametrize("name", ["siglip", "clip"])
@@ -156,6 +193,18 @@ def test_bfloat16_is_close_and_cached_apart(encode, tmp_path, monkeypatch):
         found.append(encode(paths))
     assert not torch.equal(found[0][0], found[1][0])
     torch.testing.assert_close(*found, atol=0.02, rtol=0)
+
+
+def test_patches_are_cached_apart_in_float32_and_spare_the_others(encoders, tmp_path, monkeypatch):
+    monkeypatch.setenv("PCAM_CACHE_DIR", str(tmp_path / "cache"))
+    images, runtime = hashed(noise_set(tmp_path / "images", 3).paths), RuntimeSettings(device="cpu")
+    cards, found = describe_teachers([encoders["deep"]], encoders["deep"]), []
+    for reduced, chosen in ((False, cards[:1]), (False, cards), (True, cards)):
+        monkeypatch.setattr(features, "has_bfloat16", lambda _, reduced=reduced: reduced)
+        found.append(features.encode_domain(images, chosen, runtime, "images"))
+    assert [each.shape[1] for each in found[1]] == [16, 80]
+    assert torch.equal(found[1][1], found[2][1])
+    assert len([*tmp_path.glob("cache/features/*/*")]) == 3
 
 
 def test_a_local_folders_revision_follows_its_weights_and_missing_ones_are_refused(

@@ -4,14 +4,16 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional as F
 
-from pcam.teachers.fusion import Evidence, fuse, probe, trust_in_names
+from pcam.teachers.evidence import Evidence, trust_in_names
+from pcam.teachers.fusion import fuse
+from pcam.teachers.heads import probe
 from tests.tiny import assert_close
 
 LABELS = torch.tensor([0] * 30 + [1] * 20 + [2] * 10)
 
 
-def fused_head(evidence, labels):
-    return fuse(evidence, labels).fused
+def believed(*evidence):
+    return fuse(evidence, LABELS).probabilities
 
 
 def domain(seed, noise=0.5, shift=0.0):
@@ -42,15 +44,15 @@ def test_the_fused_head_adds_log_probabilities_and_wrong_names_do_no_harm():
     assert 0 < trust < 1
     total = sum(probe(e.source, LABELS)(e.target).log_softmax(dim=1) for e in (first, second))
     total += trust * (second.target @ good.T).log_softmax(dim=1)
-    found = fused_head([first, second], LABELS)(torch.cat([first.target, second.target], dim=1))
-    assert_close(found.softmax(dim=1), total.softmax(dim=1))
-    assert_close(fused_head([first._replace(names=wrong)], LABELS), fused_head([first], LABELS))
+    assert_close(believed(first, second), total.softmax(dim=1))
+    assert_close(believed(first._replace(names=wrong)), believed(first))
 
 
 def test_the_targets_neighbourhoods_mend_a_shift():
     evidence = Evidence(domain(0, noise=0.15), domain(1, noise=0.15, shift=0.8), None)
+    fusion = fuse([evidence], LABELS)
     before, after = (
-        int((head(evidence.target).argmax(dim=1) != LABELS).sum())
-        for head in fuse([evidence], LABELS)[1:3]
+        int((scores.argmax(dim=1) != LABELS).sum())
+        for scores in (fusion.probabilities, fusion.adapted(evidence.target))
     )
     assert (before >= 3, after) == (True, 0)

@@ -5,7 +5,8 @@ import torch
 from torch.nn import functional as F
 
 from pcam.data.hints import NO_LABEL, Hints
-from pcam.teachers.fusion import Evidence, fuse
+from pcam.teachers.evidence import Evidence
+from pcam.teachers.fusion import fuse
 
 SOURCE = torch.arange(4).repeat(15)
 
@@ -57,3 +58,48 @@ def test_labels_that_mean_nothing_are_not_foreseen():
         for each in (looks, looks.sort().values)
     )
     assert (true > 0.95, meaningless < 0.3) == (True, True)
+
+
+def with_patches(target, truth, fine_source, fine_target, count=24, foreign=None):
+    """The fusion, and its logits for the target, after the first `count` are labelled."""
+    given = torch.where(torch.arange(len(truth)) < count, truth, NO_LABEL)
+    hints = Hints(given, foreign, torch.arange(len(SOURCE) + count) >= len(SOURCE), [])
+    evidence = Evidence(torch.cat([features(SOURCE, 0), target[:count]]), target, None)
+    patches = Evidence(torch.cat([fine_source, fine_target[:count]]), fine_target, None)
+    fusion = fuse([evidence], torch.cat([SOURCE, truth[:count]]), hints, patches)
+    return fusion, fusion.adapted(torch.cat([target, fine_target], dim=1))
+
+
+def test_labels_show_that_the_patches_see_what_the_teachers_do_not():
+    truth = torch.arange(4).repeat(30)
+    blind, fine = features(torch.full_like(truth, 9), 1), (features(SOURCE, 2), features(truth, 3))
+    fusion, logits = with_patches(blind, truth, *fine)
+    assert accuracy(blind, truth, 24) < 0.5
+    assert (logits.argmax(dim=1) == truth).float().mean() > 0.9
+    assert fusion.probabilities[torch.arange(120), truth][24:].mean() > 0.7
+
+
+def test_patches_that_mislead_cost_nothing():
+    truth, backgrounds = torch.arange(4).repeat(30), torch.arange(120) // 4 % 4
+    fine = features(SOURCE, 2), features(backgrounds, 3)
+    _, logits = with_patches(features(truth, 1), truth, *fine)
+    assert logits.argmax(dim=1).tolist() == truth.tolist()
+
+
+def test_the_head_takes_the_targets_patches_as_they_come_whatever_their_style():
+    truth = torch.arange(4).repeat(30)
+    target, theirs, ours = features(truth // 2, 1), features(SOURCE, 2), features(truth, 3)
+    scale = torch.linspace(0.5, 8, 32)
+    _, plain = with_patches(target, truth, theirs, ours)
+    _, restyled = with_patches(target, truth, 3 * theirs + 1, scale * ours - 7)
+    torch.testing.assert_close(restyled.softmax(dim=1), plain.softmax(dim=1), atol=0.02, rtol=0)
+
+
+def test_the_patches_of_foreign_images_change_no_other_answer():
+    truth, foreign = torch.arange(4).repeat(30), torch.arange(120) >= 100
+    target, theirs, ours = features(truth // 2, 1), features(SOURCE, 2), features(truth, 3)
+    plain, strange = (
+        with_patches(target, truth, theirs, each, foreign=foreign)[1][:100].softmax(dim=1)
+        for each in (ours, ours + 9 * foreign[:, None])
+    )
+    torch.testing.assert_close(strange, plain, atol=0.02, rtol=0)

@@ -12,7 +12,8 @@ from pcam.data.views import Augmentation
 from pcam.errors import UserError
 from pcam.pairing.pairs import PairingSettings, make_pairs
 from pcam.recipe.finishing import temperature_for, unknown_head
-from pcam.teachers.fusion import Evidence, fuse
+from pcam.teachers.evidence import Evidence
+from pcam.teachers.fusion import fuse
 from pcam.teachers.screening import screened, seems_foreign
 from tests.toy import toy_method, toy_trainer
 
@@ -67,7 +68,8 @@ def test_an_image_among_those_marked_as_unknown_is_foreign_too():
 def test_absent_classes_take_no_images_from_those_that_are_there():
     target = torch.arange(2).repeat_interleave(60)
     (seen,) = evidence(target, noise=0.3)
-    before, after = (h(seen.target).argmax(dim=1) for h in fuse([seen], SOURCE)[1:3])
+    fusion = fuse([seen], SOURCE)
+    before, after = fusion.probabilities.argmax(dim=1), fusion.adapted(seen.target).argmax(dim=1)
     assert 3 * int((after > 1).sum()) < int((before > 1).sum())
 
 

@@ -12,6 +12,7 @@ from pcam.config.presets import preset_names, preset_text
 from pcam.config.recipes import resolve_recipes
 from pcam.config.yaml_text import parse_yaml
 from pcam.data.batches import Lesson, RoundData, Task
+from pcam.data.hints import NO_LABEL, Hints
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.data.views import WHOLE, Preprocessing
@@ -23,7 +24,7 @@ from pcam.pseudo_labels.labelling import LabelSettings, taught_labels
 from pcam.runtime import RuntimeSettings
 from pcam.teachers.encoders import Encoder
 from pcam.teachers.features import encode_domain
-from pcam.teachers.hub import describe_encoder
+from pcam.teachers.hub import describe_encoder, describe_teachers
 from pcam.teachers.settings import TeacherSettings
 from pcam.teachers.teaching import Encoded, Teaching
 from pcam.vit.blocks import run_vit
@@ -141,6 +142,32 @@ def test_the_teachers_see_crops_and_encode_each_once(task, encoders, tmp_path, m
         assert_close(teaching().target, whole[1])
     assert not torch.allclose(whole[1], expected, atol=0.02)
     assert counts == [8]
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_patches_follow_the_crops_and_need_a_given_class(
+    labelled, task, encoders, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PCAM_CACHE_DIR", str(tmp_path))
+    source, target = (
+        ImageSet(d.paths, [*map(file_hash, d.paths)]) for d in (task.source, task.target)
+    )
+    cards = describe_teachers([encoders["dinov2"]], encoders["deep"])
+    runtime, given = RuntimeSettings(device="cpu"), labelled & (torch.arange(18) % 3 == 0)
+    hashed = Task(source, task.source_labels, target)
+    hashed = replace(hashed, hints=Hints(torch.full((18,), NO_LABEL), None, given, []))
+    boxes = torch.tensor([(0.25, 0.2, 0.75, 0.8)] * 18)
+
+    def teaching(within):
+        of_source = encode_domain(source, cards, runtime, "images")
+        of_target = encode_domain(target, cards, runtime, "images", within)
+        encoded = [*map(Encoded, cards, of_source, of_target)]
+        return Teaching(TeacherSettings(encoders=["a"]), encoded, hashed, COLOURS, runtime)
+
+    whole = teaching(None)
+    assert whole.cards == cards[: 1 + labelled]
+    assert whole().target.shape == (18, 16)
+    assert_close(whole(None, boxes), teaching(boxes)())
 
 
 @pytest.mark.parametrize("preset", preset_names())

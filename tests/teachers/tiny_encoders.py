@@ -36,6 +36,8 @@ def write_encoders(folder):
             "resnet": t.ResNetModel(t.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1])),
         }
         resnet = timm.create_model("test_resnet", num_classes=5)
+        deep = LAYERS | {"num_hidden_layers": 6, "image_size": 16, "patch_size": 2}
+        built["deep"] = t.Dinov2Model(t.Dinov2Config(**deep))
     processor = t.ViTImageProcessor(
         size={"height": 16, "width": 16}, image_mean=MEAN, image_std=STD
     )

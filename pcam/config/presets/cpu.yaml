@@ -24,6 +24,7 @@ preprocessing:
 
 teachers: # a download of 1.2 GB
   encoders: [facebook/dinov2-base, google/siglip-base-patch16-224]
+  patches: facebook/dinov2-small # used only with target labels
 
 pretrain:
   steps: 40

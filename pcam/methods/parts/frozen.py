@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from pcam.methods.base import Inference, Predictor, Weights, whole_images
 from pcam.settings import Settings
 from pcam.teachers.encoders import Encoder
-from pcam.teachers.fusion import Evidence, Fusion, Head
+from pcam.teachers.evidence import Evidence
+from pcam.teachers.fusion import Fusion
+from pcam.teachers.heads import Head
 from pcam.teachers.settings import EncoderCard
 from pcam.vit.architecture import Architecture
 
@@ -31,7 +33,8 @@ class FrozenMethod(Predictor):
     def __init__(self, encoders: Sequence[Encoder], head: Head) -> None:
         super().__init__()
         self.encoders = nn.ModuleList(encoders)
-        self.settings = FrozenSettings(encoders=[encoder.card for encoder in encoders])
+        self.cards = [encoder.card for encoder in encoders]
+        self.settings = FrozenSettings(encoders=self.cards)
         self.register_buffer("weight", head.weight)
         self.register_buffer("bias", head.bias)
 
@@ -49,8 +52,10 @@ class FrozenMethod(Predictor):
         return self.infer_features([encoder(images) for encoder in self.encoders])
 
     def infer_features(self, features: Sequence[Tensor]) -> Inference:
-        joined = torch.cat([*features], dim=1)
-        return whole_images(joined, Head(self.weight, self.bias)(joined))
+        """The patches only enter the logits, as they would drown the unit features."""
+        both = zip(features, self.cards, strict=True)
+        unit = torch.cat([each for each, card in both if not card.patches], dim=1)
+        return whole_images(unit, Head(self.weight, self.bias)(torch.cat([*features], dim=1)))
 
     def stored_weights(self) -> dict[str, Tensor]:
         weights = {"weight": self.weight, "bias": self.bias}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pcam import ranks
 from pcam.data.hints import NO_LABEL
 from pcam.methods.base import Inference
-from pcam.teachers.fusion import fit_change
+from pcam.teachers.heads import fit_change
 from pcam.vit.architecture import heads
 from pcam.vit.neck import NeckedHead
 
