@@ -51,7 +51,8 @@ def decide(
     best_agreement = max(each.cluster_agreement for each in scores.values())
     blind = not expected and best_agreement < CONVINCING_AGREEMENT
     choice = choose(scores, baseline, expected or {}, teacher_of or {})
-    choice = choice._replace(reason=f"{choice.reason} This choice used no target label.")
+    but = " but those given for training" if left_out else ""
+    choice = choice._replace(reason=f"{choice.reason} This choice used no target label{but}.")
     if left_out and best_agreement < CONVINCING_AGREEMENT:
         by_labels = by_given_labels(left_out, teacher_of or {})
         if not expected or is_ahead(by_labels.name, choice.name, expected):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pcam.data.hints import Rows
+from pcam.data.hints import Hints
 from pcam.pseudo_labels.graph import nearest
 
 _SOURCE_PENALTY, _GIVEN_PENALTY = 1.0, 0.3
@@ -53,19 +53,27 @@ def moments(features: Tensor) -> tuple[Tensor, Tensor]:
     return features.mean(dim=0), features.std(dim=0, correction=0).clamp(min=_LEAST_SPREAD)
 
 
+def target_moments(source: Tensor, target: Tensor, hints: Hints) -> tuple[Tensor, Tensor]:
+    """The given images count too, as they may be most of what is known of a small target."""
+    return moments(torch.cat([target[hints.usable], source[hints.from_target]]))
+
+
 def standardised(features: Tensor, mean: Tensor, spread: Tensor) -> Tensor:
     return F.normalize((features - mean) / spread, dim=1)
 
 
 def ridge_scores(
-    source: Labelled, given: Labelled, target: Tensor, classes: int, usable: Rows
+    source: Labelled,
+    given: Labelled,
+    target: Tensor,
+    classes: int,
+    of_target: tuple[Tensor, Tensor],
 ) -> Ridge:
     """One regression fits the source, and a second fits its errors on the given images.
 
-    Each domain is standardised by itself, which takes away much of a change of style, and the
-    target by its `usable` rows.
+    Each domain is standardised by itself, which takes away much of a change of style.
     """
-    mean, spread = moments(target[usable])
+    mean, spread = of_target
     theirs = standardised(source.features, *moments(source.features))
     ours = standardised(given.features, mean, spread)
     weight = _solve(theirs, _SOURCE_PENALTY, theirs.T @ _centred_one_hot(source.labels, classes))

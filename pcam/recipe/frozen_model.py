@@ -9,7 +9,7 @@ from pcam.evaluation.estimate import Beliefs
 from pcam.hashing import digest
 from pcam.methods.base import Inference
 from pcam.methods.parts.frozen import FrozenMethod
-from pcam.model import LEFT_OUT_SCORE, Classifier, ModelCard
+from pcam.model import Classifier, ModelCard
 from pcam.recipe.finishing import finish
 from pcam.recipe.training import provenance
 from pcam.teachers.encoders import Encoder
@@ -44,12 +44,11 @@ def fit_frozen(
     fusion = teaching.fusion
     head = recipe.kind.fit(evidence, fusion)
     method = recipe.kind([Encoder.pretrained(card) for card in cards], head)
+    method.left_out = fusion.left_out if head is fusion.adapted else None
     data = {"source": digest(task.source.hashes), "target": digest(task.target.hashes)}
     origin = provenance(seed, {"base": recipe.base, "teachers": teaching.provenance}, data)
     if any(card.library == "transformers" for card in cards):
         origin["versions"]["transformers"] = version("transformers")
-    if head is fusion.adapted and fusion.left_out is not None:
-        origin[LEFT_OUT_SCORE] = fusion.left_out
     card = ModelCard(
         method=recipe.base,
         settings=method.settings.model_dump(mode="json"),

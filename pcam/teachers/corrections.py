@@ -10,9 +10,9 @@ from pcam.pseudo_labels.few_labels import (
     Labelled,
     Opinions,
     Ridge,
-    moments,
     ridge_scores,
     standardised,
+    target_moments,
     weighed,
     with_neighbours,
 )
@@ -38,10 +38,11 @@ class Corrections:
         self._labels, self._hints, self._classes = labels, hints, int(labels.max()) + 1
         self._views = [each.target for each in evidence]
         if patches:
-            self._views.append(standardised(patches.target, *moments(patches.target[hints.usable])))
+            moments = target_moments(patches.source, patches.target, hints)
+            self._views.append(standardised(patches.target, *moments))
         alone, given = self._of_the_source_alone(evidence), source[hints.from_target]
         self._uncorrected = alone(target)
-        self._names = self._centred_names(evidence, target[hints.usable].mean(dim=0))
+        self._names = self._centred_names(evidence, target_moments(source, target, hints)[0])
         self._whole = self._ridge(source, target)
         self._fine = self._ridge(patches.source, patches.target) if patches else self._no_ridge()
 
@@ -98,7 +99,9 @@ class Corrections:
             Labelled(source[rows], self._labels[rows])
             for rows in (hints.own_source, hints.from_target)
         )
-        return ridge_scores(own, given, target, self._classes, hints.usable)
+        return ridge_scores(
+            own, given, target, self._classes, target_moments(source, target, hints)
+        )
 
     def _no_ridge(self) -> Ridge:
         """Of no features at all."""

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from pcam.data.hints import NO_LABEL, Hints, Rows, hinted_labels
-from pcam.pseudo_labels.few_labels import moments
+from pcam.pseudo_labels.few_labels import moments, target_moments
 from pcam.pseudo_labels.propagation import anchored, class_directions
 from pcam.teachers.corrections import Corrections
 from pcam.teachers.evidence import Evidence, added
-from pcam.teachers.heads import Head, class_shares, fit_change, fit_head, probe
+from pcam.teachers.heads import Head, class_shares, fit_head, probe
 
 
 class Fusion(NamedTuple):
@@ -70,13 +71,14 @@ def _fit_with_patches(
 ) -> Head:
     """The patches are standardised in each domain, and the head absorbs the target's moments."""
     own, width = hints.own_source, patches.target.shape[1]
-    mean, spread = moments(patches.target[hints.usable])
+    mean, spread = target_moments(patches.source, patches.target, hints)
     standard = (torch.cat([patches.source, patches.target]) - mean) / spread
     source_mean, source_spread = moments(patches.source[own])
     standard[: len(own)][own] = (patches.source[own] - source_mean) / source_spread
-    offset = start(torch.cat([features, standard * spread + mean], dim=1))
     scale = width**-0.5  # as long as one teacher's unit features
-    joined = torch.cat([features, scale * standard], dim=1)
-    weight, bias = fit_change(joined, offset, labels, shares)
-    weight[:, -width:] *= scale / spread
-    return Head(start.weight + weight, start.bias + bias - weight[:, -width:] @ mean)
+    joined = torch.cat([features, standard.mul_(scale)], dim=1)
+    # For the target, `joined` is the raw features less `shift`, over `unit`.
+    shift = F.pad(mean, (features.shape[1], 0))
+    unit = F.pad(spread / scale, (features.shape[1], 0), value=1.0)
+    weight, bias = fit_head(joined, labels, shares, Head(start.weight * unit, start(shift)))
+    return Head(weight / unit, bias - weight / unit @ shift)

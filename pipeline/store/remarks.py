@@ -33,7 +33,8 @@ def estimate_caveat(result: Result) -> str:
             "An estimate from a labelled sample has a 95% interval, which holds only if the "
             "sample was drawn at random."
         )
-    return "The teachers' estimate uses no labels, and its range is a rule of thumb."
+    labels = "only the labels given for training" if result.evaluation.given else "no labels"
+    return f"The teachers' estimate uses {labels}, and its range is a rule of thumb."
 
 
 def measured_remarks(result: Result) -> list[str]:

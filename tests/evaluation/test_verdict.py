@@ -222,6 +222,7 @@ def test_given_labels_choose_where_nothing_else_can(
     assert found.recommended == winner
     assert {name for name in vetoed if "hurt" not in str(found.warnings[name])} == unwarned
     assert ("used no target label" in found.reason) == (winner == "source_only")
+    assert found.reason.endswith("used no target label.") == (not left_out)
 
 
 def test_splitting_a_target_that_lacks_classes_is_not_rewarded():

@@ -19,6 +19,7 @@ import pcam
 from pcam.export import TOLERANCE, export_onnx
 from pipeline.stages.recommend import left_out_scores, teachers_of_students
 from pipeline.store.layout import Run
+from pipeline.store.remarks import estimate_caveat
 from tests.toy import COLOURS, same_weights, write_domain
 from tests.workspaces import (
     ROOT,
@@ -150,6 +151,12 @@ def test_the_teacher_looks_at_patches_only_once_there_are_labels(user, tmp_path)
     assert [card.patches for card in model.method.cards] == [False, False, True]
     assert model.method.weight[:, -80:].abs().sum(dim=0).min() > 0
     assert export_onnx(model, tmp_path / "model.onnx") < TOLERANCE
+
+
+@pytest.mark.parametrize(("given", "labels"), [(0, "no labels"), (30, "only the labels given")])
+def test_the_estimate_says_which_labels_it_used(given, labels):
+    result = SimpleNamespace(evaluation=SimpleNamespace(from_sample=None, given=given))
+    assert f"estimate uses {labels}" in estimate_caveat(result)
 
 
 def test_the_earlier_models_are_kept(user):

@@ -6,7 +6,16 @@ from scipy.special import log_softmax
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import StandardScaler, normalize
 
-from pcam.pseudo_labels.few_labels import Labelled, Opinions, ridge_scores, weighed, with_neighbours
+from pcam.data.hints import NO_LABEL, Hints
+from pcam.pseudo_labels.few_labels import (
+    Labelled,
+    Opinions,
+    moments,
+    ridge_scores,
+    target_moments,
+    weighed,
+    with_neighbours,
+)
 
 
 def noise(seed, *shape):
@@ -17,8 +26,8 @@ def noise(seed, *shape):
 def test_the_scores_are_those_of_ridge_regressions_fitted_again_without_each_label(count):
     source = Labelled(noise(0, 30, 8), torch.arange(30) % 3)
     target, labels = 2 + 3 * noise(1, 25, 8), torch.arange(count) % 4
-    given, usable = Labelled(target[:count], labels), torch.arange(22)
-    left_out, scores, weight, bias = ridge_scores(source, given, target, 4, usable)
+    given, of_target = Labelled(target[:count], labels), moments(target[:22])
+    left_out, scores, weight, bias = ridge_scores(source, given, target, 4, of_target)
 
     theirs = normalize(StandardScaler().fit_transform(source.features))
     ours = normalize(StandardScaler().fit(target[:22]).transform(target))
@@ -37,6 +46,14 @@ def test_the_scores_are_those_of_ridge_regressions_fitted_again_without_each_lab
     lengths = np.linalg.norm(StandardScaler().fit(target[:22]).transform(target), axis=1)
     linear = (target @ weight.T + bias).numpy()
     np.testing.assert_allclose(linear, scores.numpy() * lengths[:, None] / 8**0.5, atol=1e-4)
+
+
+def test_the_targets_moments_have_the_given_images_and_no_foreign_ones():
+    source, target = noise(0, 6, 3), noise(1, 4, 3)
+    hints = Hints(torch.full((4,), NO_LABEL), torch.arange(4) >= 1, torch.arange(6) >= 4, [])
+    known = np.concatenate([target[:1], source[4:]])
+    expected = known.mean(axis=0), known.std(axis=0)
+    np.testing.assert_allclose(target_moments(source, target, hints), expected, atol=1e-6)
 
 
 def test_the_weights_are_the_most_probable_ones():

@@ -103,3 +103,28 @@ def test_the_patches_of_foreign_images_change_no_other_answer():
         for each in (ours, ours + 9 * foreign[:, None])
     )
     torch.testing.assert_close(strange, plain, atol=0.02, rtol=0)
+
+
+def test_what_the_labels_teach_holds_on_new_images():
+    truth, style = torch.arange(4).repeat(10), torch.linspace(-2, 2, 32)
+    theirs, ours = features(SOURCE, 2), features(truth, 3) + style
+    fusion, _ = with_patches(features(truth // 2, 1), truth, theirs, ours, count=12)
+    new = torch.cat([features(truth // 2, 5), features(truth, 6) + style], dim=1)
+    assert (fusion.adapted(new).argmax(dim=1) == truth).float().mean() > 0.9
+
+
+@pytest.mark.parametrize("rows", [[0], [0] * 12, [0, 1, 2]])
+def test_labels_from_outside_a_tiny_target_still_give_a_good_head(rows):
+    truth = torch.arange(4).repeat(5)
+    whole, fine = (
+        Evidence(
+            torch.cat([features(SOURCE, seed), features(truth, seed + 1)]),
+            features(truth, seed + 2)[rows],
+            None,
+        )
+        for seed in (0, 3)
+    )
+    hints = Hints(torch.full((len(rows),), NO_LABEL), None, torch.arange(80) >= 60, [])
+    head = fuse([whole], torch.cat([SOURCE, truth]), hints, fine).adapted
+    new = torch.cat([features(truth, 6), features(truth, 7)], dim=1)
+    assert (head(new).argmax(dim=1) == truth).float().mean() >= 0.95

@@ -29,6 +29,7 @@ class FrozenMethod(Predictor):
     Settings = FrozenSettings
     weight: Tensor
     bias: Tensor
+    left_out: float | None = None
 
     def __init__(self, encoders: Sequence[Encoder], head: Head) -> None:
         super().__init__()
@@ -56,6 +57,9 @@ class FrozenMethod(Predictor):
         both = zip(features, self.cards, strict=True)
         unit = torch.cat([each for each, card in both if not card.patches], dim=1)
         return whole_images(unit, Head(self.weight, self.bias)(torch.cat([*features], dim=1)))
+
+    def left_out_score(self) -> float | None:
+        return self.left_out
 
     def stored_weights(self) -> dict[str, Tensor]:
         weights = {"weight": self.weight, "bias": self.bias}
