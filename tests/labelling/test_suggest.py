@@ -9,6 +9,7 @@ import pytest
 from pcam.catalog import find_images
 from pcam.evaluation.suggesting import Doubts, standardised_directions, worth_labelling
 from pcam.hashing import file_hash
+from pcam.teachers.settings import EncoderCard
 from pipeline.store import layout
 from pipeline.store.runs import Predictions, TeacherBeliefs
 from pipeline.store.tables import write_table
@@ -31,6 +32,12 @@ def work(tmp_path, monkeypatch):
 def suggested(*arguments):
     command(*SUGGEST, *arguments)
     return [file_hash(Path(row["path"])) for row in read_rows(Path("labels.csv"))]
+
+
+def encoder_card(patches):
+    network = {"library": "transformers", "architecture": "dinov2", "options": {}}
+    pixels = {"size": 16, "mean": (0, 0, 0), "std": (1, 1, 1)}
+    return EncoderCard(name="tiny", revision="0", patches=patches, **network, **pixels)
 
 
 def test_the_file_has_the_recommended_models_guesses(work, capsys):
@@ -58,12 +65,14 @@ def test_the_choice_is_by_the_teachers_beliefs_or_else_by_the_model(work):
     table = Predictions(work / BEST.record)
     features, doubt = table.features, 1 - table.probabilities.max(1)
     doubts = Doubts(doubt, doubt)
+    teachers = Teachers(cards=[encoder_card(patches=each) for each in (False, False, True)])
+    ignored_patches = np.random.default_rng(0).normal(size=(18, 200)).astype(np.float32)
     for run in (None, BASELINE, BEST):
         if run:
             features, doubts = np.roll(features, 1, 0), Doubts(np.roll(doubts.teachers, 5), doubt)
             write_table(TeacherBeliefs(work / run.record).file, {"doubt": doubts.teachers})
-            halves = np.hsplit(features, 2)
-            write_features(work / layout.teacher_features("b"), Teachers(cards=[]), halves)
+            columns = [*np.hsplit(features, 2), ignored_patches]
+            write_features(work / layout.teacher_features("b"), teachers, columns)
         unit = standardised_directions(features)
         rows = worth_labelling(unit, doubts, np.zeros(18, bool), np.arange(18), 5)
         assert suggested("--count", 5) == hashes[rows].tolist()
