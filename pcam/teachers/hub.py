@@ -4,12 +4,14 @@ import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import timm
 from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub.utils.tqdm import tqdm
 
 from pcam.errors import UserError
 from pcam.hashing import digest, file_hash
@@ -27,6 +29,13 @@ _PATCHES_REMEDY = (
 )
 
 log = logging.getLogger(__name__)
+
+
+class _HiddenBar(tqdm):
+    """The hub draws its bars even where the cache has all the weights."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options | {"disable": True})
 
 
 def describe_teachers(encoders: Sequence[str], patches: str | None) -> list[EncoderCard]:
@@ -74,9 +83,10 @@ def encoder_folder(name: str, revision: str | None = None, remedy: str = _REMEDY
     try:
         # A mirror's listing can name a newer commit than the files that it has.
         commit = Path(hf_hub_download(repository, "config.json", revision=revision)).parent.name
+        bar = _HiddenBar if fallback and fallback.name == commit else None
+        fetch = partial(snapshot_download, repository, revision=commit, tqdm_class=bar)
         for weights in _WEIGHTS:
-            patterns = [*_SMALL_FILES, weights]
-            folder = Path(snapshot_download(repository, revision=commit, allow_patterns=patterns))
+            folder = Path(fetch(allow_patterns=[*_SMALL_FILES, weights]))
             if _holds(folder, weights):
                 return folder
         cause = "its weights for PyTorch are missing or incomplete"

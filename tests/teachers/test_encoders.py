@@ -236,7 +236,7 @@ def test_a_teacher_that_cannot_be_downloaded_is_named(monkeypatch):
 def test_a_mirror_is_asked_for_the_commit_that_it_has_files_of(encoders, tmp_path, monkeypatch):
     shutil.copytree(encoders["dinov2"], tmp_path / "older")
 
-    def snapshot(repository, revision, allow_patterns, local_files_only=False):
+    def snapshot(repository, revision, allow_patterns, local_files_only=False, tqdm_class=None):
         if local_files_only:
             raise FileNotFoundError(repository)
         return tmp_path / (revision or "newer")

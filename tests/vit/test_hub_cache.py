@@ -66,6 +66,13 @@ def test_each_format_loads(role, file, sharded, snapshot, weights, encoders, cap
     assert "Downloading" not in caplog.text
 
 
+def test_a_cached_teacher_draws_no_bar(snapshot, weights, capsys):
+    save_file(weights, snapshot / "model.safetensors")
+    (snapshot / "other.json").write_text("{}")
+    assert describe_encoder(NAME).revision == COMMIT
+    assert "Fetching" not in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("role", LOADERS)
 def test_a_missing_shard_is_refused(role, snapshot, weights):
     shards = write_shards(weights, snapshot, "model.safetensors")
