@@ -63,12 +63,17 @@ def why_withheld(beliefs: Beliefs) -> str | None:
     return None
 
 
-def withheld_message(beliefs: Beliefs | None, methods: Collection[str]) -> str | None:
+def withheld_message(
+    beliefs: Beliefs | None, methods: Collection[str], labels_given: bool = False
+) -> str | None:
     """The cause, and then the steps that are not yet taken."""
     cause = "there are no teachers" if beliefs is None else why_withheld(beliefs)
     if cause is None:
         return None
-    text = f"No accuracy is estimated, as {cause}. Label some images."
+    text = f"No accuracy is estimated, as {cause}."
+    if labels_given:  # with which the teachers look at patches themselves
+        return f"{text} Labels given for training cannot measure a model, so label a random sample."
+    text += " Label some images."
     if beliefs is None or len(beliefs.labels) < _LEAST_IMAGES or "patch_probe" in methods:
         return text
     return f"{text} If the classes differ in fine shape or texture, add patch_probe to the methods."

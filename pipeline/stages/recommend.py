@@ -101,7 +101,9 @@ def _estimates(
     """A method that had the teachers look at its crops is measured by what they saw there."""
     taught = TeacherBeliefs.of_task(runs)
     bases = [ModelFacts.of(each.model).method for each in runs]
-    if withheld := withheld_message(taught.beliefs().select(rows) if taught else None, bases):
+    given = bool(ModelFacts.of(runs[0].model).provenance.given_images)
+    seen = taught.beliefs().select(rows) if taught else None
+    if withheld := withheld_message(seen, bases, given):
         return {"withheld": withheld}
     estimates = {}
     for each in runs:

@@ -47,6 +47,11 @@ def test_patch_probe_is_advised_only_where_teachers_fail_and_it_has_not_run():
         assert withheld_message(seen, methods).endswith(". Label some images.")
 
 
+@pytest.mark.parametrize("seen", [beliefs(certainty=0.7), beliefs(images=5), None])
+def test_one_who_gave_labels_is_asked_only_for_a_random_sample(seen):
+    assert withheld_message(seen, ["teacher"], labels_given=True).endswith("a random sample.")
+
+
 def test_a_few_suspects_are_ordinary():
     assert [beliefs(foreign=count).suspects.sum() for count in (9, 10)] == [0, 10]
 
