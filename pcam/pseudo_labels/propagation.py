@@ -105,6 +105,13 @@ def centred(features: Tensor) -> Tensor:
 
 def main_directions(features: Tensor, count: int) -> Tensor:
     """Unit rows in the first principal components, whitened half way."""
+    if len(features) < features.shape[1]:
+        # The images' products have the same spectrum as the features', and are fewer.
+        precise = features.double()  # or, among copies, rounding would pass for a direction
+        variances, images = torch.linalg.eigh(precise @ precise.T)
+        kept = variances[-count:].clamp(min=0)
+        scales = kept.sqrt() * kept.clamp(min=1e-6) ** -0.25
+        return F.normalize(images[:, -count:] * scales, dim=1).to(features.dtype)
     variances, directions = torch.linalg.eigh(features.T @ features)
     scales = variances[-count:].clamp(min=1e-6) ** -0.25
     return F.normalize(features @ directions[:, -count:] * scales, dim=1)

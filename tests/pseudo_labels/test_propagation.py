@@ -10,7 +10,7 @@ from pcam.pairing.pairs import PairingSettings, make_pairs
 from pcam.pseudo_labels import graph as graphs
 from pcam.pseudo_labels.graph import neighbour_graph, spread
 from pcam.pseudo_labels.labelling import LabelSettings, pseudo_label
-from pcam.pseudo_labels.propagation import balanced, propagated_labels
+from pcam.pseudo_labels.propagation import balanced, main_directions, propagated_labels
 from pcam.settings import parse
 
 
@@ -137,3 +137,13 @@ def test_every_target_gets_the_nearest_source_of_its_pseudo_class():
     rows = [unit(unit(f.numpy()) - unit(f.numpy()).mean(axis=0)) for f in (source, target)]
     similarity = np.where(source_labels[:, None] == labels, rows[0] @ rows[1].T, -9)
     assert pairing.pairs.tolist() == [[i, j] for j, i in enumerate(similarity.argmax(axis=0))]
+
+
+@pytest.mark.parametrize(("distinct", "copies"), [(60, 1), (30, 1), (5, 1), (3, 10)])
+def test_main_directions_are_the_singular_vectors_of_few_images_or_many(distinct, copies):
+    features = np.random.default_rng(0).normal(size=(distinct, 40)).repeat(copies, axis=0)
+    left, values, _ = np.linalg.svd(features, full_matrices=False)
+    expected = left[:, :8] * values[:8] ** 0.5
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True)
+    found = main_directions(torch.tensor(features, dtype=torch.float32), 8)
+    np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-4)
