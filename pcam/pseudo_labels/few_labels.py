@@ -76,8 +76,9 @@ def ridge_scores(
     mean, spread = of_target
     theirs = standardised(source.features, *moments(source.features))
     ours = standardised(given.features, mean, spread)
-    weight = _solve(theirs, _SOURCE_PENALTY, theirs.T @ _centred_one_hot(source.labels, classes))
-    wanted, solver = _centred_one_hot(given.labels, classes), _solve(ours, _GIVEN_PENALTY, ours.T)
+    of_source, wanted = (_centred_one_hot(each.labels, classes) for each in (source, given))
+    weight = solve_ridge(theirs, _SOURCE_PENALTY, theirs.T @ of_source)
+    solver = solve_ridge(ours, _GIVEN_PENALTY, ours.T)
     weight += solver @ (wanted - ours @ weight)
     leverage = (ours * solver.T).sum(dim=1, keepdim=True)
     left_out = wanted - (wanted - ours @ weight) / (1 - leverage)
@@ -125,7 +126,7 @@ def _agreement(given: Labelled) -> float:
     return int((given.labels[others] == given.labels).sum()) / (len(given.labels) + 2)
 
 
-def _solve(features: Tensor, penalty: float, right_side: Tensor) -> Tensor:
+def solve_ridge(features: Tensor, penalty: float, right_side: Tensor) -> Tensor:
     """The normal equations of a ridge regression."""
     regularised = features.T @ features + penalty * torch.eye(features.shape[1])
     return torch.linalg.solve(regularised, right_side)

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 from pcam.data.batches import Task
+from pcam.data.hints import NO_LABEL
+from pcam.pseudo_labels.few_labels import moments, solve_ridge, standardised
 from pcam.pseudo_labels.graph import nearest
 from pcam.pseudo_labels.propagation import centred, class_directions, smoothed
 from pcam.teachers.evidence import Evidence, trust_in_names
@@ -24,6 +26,9 @@ _TYPICAL = 0.8
 # How far a lead spreads over the neighbours, and the share of the typical lead that it must reach.
 # The wide test is surer. The narrow one finds the small groups that their surroundings would hide.
 _TESTS = ((0.95, 0.56), (0.8, 0.33))
+# The margins that the user's labels should reach. Wider ones would reject more known images.
+_MARKED_MARGIN, _KNOWN_MARGIN = -0.4, 0.2
+_PENALTY = 0.2
 _BLOCK = 2048
 
 
@@ -31,17 +36,46 @@ def screened(task: Task, evidence: Sequence[Evidence]) -> Task:
     """With the likely foreign images in its hints, if those allow for any."""
     if task.hints is None or task.hints.foreign is None:
         return task
-    suspects = seems_foreign(evidence, task.source_labels) | _among(task.hints.foreign, evidence)
-    return replace(task, hints=task.hints.screened(suspects))
+    margins, marked = _margins(evidence, task.source_labels), task.hints.foreign
+    if marked.any():
+        margins += _mending(margins, marked, task.hints.labels != NO_LABEL, evidence)
+    return replace(task, hints=task.hints.screened((margins < 0) | _among(marked, evidence)))
 
 
 def seems_foreign(evidence: Sequence[Evidence], labels: Tensor) -> Tensor:
+    return _margins(evidence, labels) < 0
+
+
+def _margins(evidence: Sequence[Evidence], labels: Tensor) -> Tensor:
+    """By how much each image passes its worse test, as a share of the typical lead."""
     likeness = torch.stack([_likeness(each, labels) for each in evidence]).sum(dim=0)
     (best, second), guessed = likeness.topk(2).values.T, likeness.argmax(dim=1)
     directions = class_directions([each.target for each in evidence], likeness.shape[1])
     lead = best - (second + second.mean()) / 2
-    failed = [_is_low(smoothed(directions, lead, reach), guessed, cut) for reach, cut in _TESTS]
-    return torch.stack(failed).any(dim=0)
+    tests = [_margin(smoothed(directions, lead, reach), guessed, cut) for reach, cut in _TESTS]
+    return torch.stack(tests).amin(dim=0)
+
+
+def _margin(lead: Tensor, guessed: Tensor, cut: float) -> Tensor:
+    # Some classes are harder to see than others, but foreign images can fill a class of their own.
+    typical = torch.full_like(lead, float(lead.quantile(_TYPICAL)))
+    for label in guessed.unique():
+        typical[guessed == label] += lead[guessed == label].quantile(_TYPICAL)
+    typical /= 2
+    return ((lead - cut * typical) / typical.abs().clamp(min=1e-6)).clamp(-1, 1)
+
+
+def _mending(
+    margins: Tensor, marked: Tensor, known: Tensor, evidence: Sequence[Evidence]
+) -> Tensor:
+    """What the tests get wrong on the labelled images, they get wrong on their like."""
+    wanted = torch.where(
+        marked, margins.clamp(max=_MARKED_MARGIN), margins.clamp(min=_KNOWN_MARGIN)
+    )
+    features, given = torch.cat([each.target for each in evidence], dim=1), marked | known
+    unit = standardised(features, *moments(features))
+    errors = (wanted - margins)[given]
+    return unit @ solve_ridge(unit[given], _PENALTY, unit[given].T @ errors)
 
 
 def _among(marked: Tensor, evidence: Sequence[Evidence]) -> Tensor:
@@ -50,14 +84,6 @@ def _among(marked: Tensor, evidence: Sequence[Evidence]) -> Tensor:
         return marked
     directions = torch.cat([centred(each.target) for each in evidence], dim=1)
     return 2 * marked[nearest(directions, _VOTERS)[1]].sum(dim=1) > _VOTERS
-
-
-def _is_low(lead: Tensor, guessed: Tensor, cut: float) -> Tensor:
-    # Some classes are harder to see than others, but foreign images can fill a class of their own.
-    typical = torch.full_like(lead, float(lead.quantile(_TYPICAL)))
-    for label in guessed.unique():
-        typical[guessed == label] += lead[guessed == label].quantile(_TYPICAL)
-    return lead < cut * typical / 2
 
 
 def _likeness(evidence: Evidence, labels: Tensor) -> Tensor:

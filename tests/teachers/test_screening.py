@@ -65,6 +65,28 @@ def test_an_image_among_those_marked_as_unknown_is_foreign_too():
     assert foreign.nonzero().flatten().tolist() == [*range(18), 19]
 
 
+def with_a_lookalike():
+    """Images 120 to 139 are foreign, but resemble class 0 enough to pass the screening."""
+    looks = torch.arange(7).repeat_interleave(20)
+    (seen,) = evidence(looks)
+    seen.target[120:] = F.normalize(seen.target[120:] + 1.2 * torch.eye(32)[0])
+    return [seen]
+
+
+def test_a_few_marks_teach_a_foreign_class_that_passes_for_a_known_one():
+    seen, known = with_a_lookalike(), {0: 0, 1: 0, 20: 1}
+    assert int(seems_foreign(seen, SOURCE).sum()) <= 2
+    task = Task(None, SOURCE, hints=hints(140, given=known, foreign=[120, 121, 122]))
+    foreign = screened(task, seen).hints.foreign
+    assert (int(foreign[:120].sum()), int(foreign[120:].sum()) >= 16) == (0, True)
+
+
+def test_one_stray_mark_does_not_take_its_class_along():
+    task = Task(None, SOURCE, hints=hints(120, given={1: 0}, foreign=[0]))
+    foreign = screened(task, evidence(torch.arange(6).repeat_interleave(20))).hints.foreign
+    assert foreign.nonzero().flatten().tolist() == [0]
+
+
 def test_absent_classes_take_no_images_from_those_that_are_there():
     target = torch.arange(2).repeat_interleave(60)
     (seen,) = evidence(target, noise=0.3)
