@@ -70,7 +70,7 @@ def _verdict(
     candidates = {n: Candidate(labels[n][rows], each.reference[rows]) for n, each in tables.items()}
     judge = read_judge(stage.input(layout.features(source, target, seed)), rows)
     unlabelled = rows[~np.isin(images.sha256[rows], facts.provenance.given_images)]
-    outlook = _estimates(runs, labels, unlabelled)
+    outlook = _estimates(runs, labels, unlabelled, bool(facts.provenance.given_images))
     expected = {name: each.accuracy for name, each in outlook.get("estimates", {}).items()}
     copies = len(judged) - len(rows)
     verdict = decide(
@@ -96,14 +96,16 @@ def left_out_scores(runs: Sequence[layout.Run]) -> dict[str, float]:
 
 
 def _estimates(
-    runs: Sequence[layout.Run], labels: Mapping[str, np.ndarray], rows: np.ndarray
+    runs: Sequence[layout.Run],
+    labels: Mapping[str, np.ndarray],
+    rows: np.ndarray,
+    labels_given: bool,
 ) -> dict[str, Any]:
     """A method that had the teachers look at its crops is measured by what they saw there."""
     taught = TeacherBeliefs.of_task(runs)
     bases = [ModelFacts.of(each.model).method for each in runs]
-    given = bool(ModelFacts.of(runs[0].model).provenance.given_images)
     seen = taught.beliefs().select(rows) if taught else None
-    if withheld := withheld_message(seen, bases, given):
+    if withheld := withheld_message(seen, bases, labels_given):
         return {"withheld": withheld}
     estimates = {}
     for each in runs:
