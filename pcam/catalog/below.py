@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from pcam.catalog.class_folders import split_of
 from pcam.catalog.filetypes import has_image_suffix
 from pcam.catalog.walk import is_hidden
 from pcam.errors import UserError
@@ -34,27 +35,52 @@ class ImagesBelow:
         """Whether any image has this name or stem, in whichever folder."""
         return _composed(name).rpartition("/")[2] in self._names
 
-    def find(self, names: Sequence[str]) -> dict[str, Path]:
-        """In the one folder that fits best, or else in several if each name fits only one."""
+    def find(self, names: Sequence[str], within: Path | None = None) -> dict[str, Path]:
+        """In the folder `within`, or else in those that fit best."""
         folders = self._matches(names)
-        if not folders:
-            return {}
-        most = max(map(len, folders.values()))
-        best = [folder for folder, matches in folders.items() if len(matches) == most]
-        places = Counter(name for matches in folders.values() for name in matches)
-        if max(places.values()) == 1:
-            best = list(folders)
-        elif len(best) > 1 or 2 * most <= len(places):
-            usual = (self._home, self._home / "images", self._home / self._list.stem)
-            best = [folder for folder in usual if folder in best and 2 * most > len(places)][:1]
-        if not best:
-            raise self._two_folders(folders, places)
-        self.used = best
+        if within is not None:
+            chosen = [within] * (within in folders)
+        else:
+            chosen = self.used = self._choose(folders) if folders else []
         return {
             name: self._only(folder, name, files)
-            for folder in best
+            for folder in chosen
             for name, files in folders[folder].items()
         }
+
+    def _choose(self, folders: dict[Path, Matches]) -> list[Path]:
+        """Splits and domains number their files alike, so a missing file has namesakes."""
+        places = Counter(name for matches in folders.values() for name in matches)
+        ranked = sorted(folders, key=lambda folder: -len(folders[folder]))
+        best, others = ranked[0], ranked[1:]
+        has_most = [folder for folder in ranked if 2 * len(folders[folder]) > len(places)]
+        if max(places.values()) == 1:
+            strays = (each for each in others if has_most and self._is_apart(each, best, folders))
+            return sorted(set(ranked) - set(strays))
+        tied = [folder for folder in has_most if len(folders[folder]) == len(folders[best])]
+        for usual in (self._home, self._home / "images", self._home / self._list.stem):
+            if usual in has_most:
+                return [usual]
+        if len(tied) == 1 and (own := [each for each in ranked if self._is_own_split(each)]):
+            return own[:1]
+        if len(tied) == 1 and (len(has_most) == 1 or self._listed_share(best, folders) == 1):
+            return [best]
+        raise self._two_folders(folders, places)
+
+    def _is_apart(self, folder: Path, main: Path, folders: dict[Path, Matches]) -> bool:
+        """Whether it is no further part of the set that lies mostly in `main`."""
+        if self._is_own_split(main) and not self._is_own_split(folder):
+            return True
+        is_whole = self._listed_share(main, folders) >= 0.9
+        return is_whole and self._listed_share(folder, folders) <= 0.5
+
+    def _is_own_split(self, folder: Path) -> bool:
+        kind, parts = split_of(self._list.stem)[0], Path(os.path.relpath(folder, self._home)).parts
+        return kind is not None and any(split_of(part)[0] == kind for part in parts)
+
+    def _listed_share(self, folder: Path, folders: dict[Path, Matches]) -> float:
+        files = [folder / each[0] for each in folders[folder].values()]
+        return len(files) / sum(self._sizes[each] for each in {file.parent for file in files})
 
     def _two_folders(self, folders: dict[Path, Matches], places: Counter[str]) -> UserError:
         ranked = sorted(folders, key=lambda folder: -len(folders[folder]))
@@ -93,6 +119,10 @@ class ImagesBelow:
     def _names(self) -> set[str]:
         whole = {_composed(file) for _, _, files in self._folders for file in files}
         return whole | {name.rpartition(".")[0] for name in whole}
+
+    @cached_property
+    def _sizes(self) -> dict[Path, int]:
+        return {folder: len(files) for folder, _, files in self._folders}
 
     @cached_property
     def _folders(self) -> list[tuple[Path, int, list[str]]]:

@@ -75,9 +75,17 @@ def _with_labels(root: Path, listing: Listing, columns: Columns) -> Listing:
             raise
         notes.append(f"The folders name the classes, as the metadata cannot be used. {error}")
     tables = [name for name in others if re.search(_TABLE + "$", name) and name not in metadata]
-    if tables and not has_classes:
-        notes.append(f"If the labels are in {quoted(tables, 3)}, give that file, not the folder.")
+    if not has_classes:
+        notes += [_advice(root, name, columns) for name in tables[:3]]
     return replace(listing, entries=entries, notes=notes)
+
+
+def _advice(root: Path, table: str, columns: Columns) -> str:
+    try:
+        read_listed(root / table, columns, labelled=False)
+    except UserError as error:
+        return f"Any labels in {table!r} cannot be used as they are. {str(error).splitlines()[0]}"
+    return f"If the labels are in {table!r}, give that file, not the folder."
 
 
 def _by_metadata(

@@ -42,7 +42,23 @@ def _records(text: str) -> Iterator[object]:
     decoder, end = json.JSONDecoder(), 0
     while start := _NOT_SPACE.search(text, end):
         value, end = decoder.raw_decode(text, start.start())
-        yield from value if isinstance(value, list) else [value]
+        match value:
+            case {"labels": dict(labels)} if value.keys() <= {"classes", "labels"}:  # FiftyOne's
+                classes = value.get("classes")
+                names = dict(enumerate(classes)) if isinstance(classes, list) else {}
+                for image, label in labels.items():
+                    yield {"image": image, "label": _class_name(label, names)}
+            case _:
+                yield from value if isinstance(value, list) else [value]
+
+
+def _class_name(label: object, names: dict[int, object]) -> object:
+    match label:
+        case {"label": inner}:
+            return _class_name(inner, names)
+        case list():
+            return [_class_name(each, names) for each in label]
+    return names.get(label, label) if isinstance(label, int) else label
 
 
 def _cells(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from pcam.catalog.columns import Columns
 from pcam.catalog.delimited import read_delimited
-from pcam.catalog.entries import Entry, Listing, Row, Skipped
+from pcam.catalog.entries import ConflictingLabels, Entry, Listing, Row, Skipped
 from pcam.catalog.grid import Grid
 from pcam.catalog.json_table import JSON_SUFFIXES, read_json_table
-from pcam.catalog.labels import is_garbled, name_classes
+from pcam.catalog.labels import combinations, is_garbled, name_classes
 from pcam.catalog.lists import parse_list, read_lines, read_text
 from pcam.catalog.locate import Locator
 from pcam.catalog.messages import bullets
@@ -61,7 +61,13 @@ def listing_of(path: Path, table: Table, locator: Locator) -> Listing:
             f"{path} has spreadsheet errors or control characters as labels:\n{bullets(garbled)}\n"
             "Write the class there, or leave the label empty."
         )
-    listing = _each_file_once(path, name_classes(rows), files, table.unit)
+    if several := combinations({row.label for row in rows if row.label}):
+        lines = [f"{table.unit} {row.line}: {row.label!r}" for row in rows if row.label in several]
+        raise ConflictingLabels(
+            f"{path} seems to give some images several classes:\n{bullets(lines)}\nKeep one class "
+            "an image. If such a label is a class of its own, join its words with _."
+        )
+    listing = _each_file_once(path, name_classes(path, rows), files, table.unit)
     notes = [*locator.notes, *filter(None, [table.labels.note])]
     return replace(listing, notes=notes, header=list(table.header))
 
@@ -89,7 +95,7 @@ def _located(path: Path, table: Table, locator: Locator) -> tuple[list[Row], lis
             f"{path}: {len(missing):,} of {len(missing) + len(rows):,} listed files are missing:\n"
             f"{bullets(missing, _MISSING_SHOWN)}\n"
             "Mend or remove these entries. Paths are looked for from the list's folder and the "
-            "folders above and below it, so keep the list beside the images."
+            "folders above and below it, and all in one place, so keep the list beside the images."
         )
     return rows, [file for file in files if file]
 

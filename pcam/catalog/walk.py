@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pcam.catalog.entries import Entry, Skipped
 from pcam.catalog.filetypes import is_image
+from pcam.catalog.masks import Masks
 from pcam.errors import UserError
 
 MAX_DEPTH = 100
@@ -19,7 +20,7 @@ _SORTED_AT_ONCE = 50_000
 
 def walk(root: Path) -> Iterator[Entry | Skipped]:
     """Every image below `root`, unlabelled, and every other visible file with a reason."""
-    real_root = root.resolve()
+    real_root, masks = root.resolve(), Masks(root)
     # Links can lead to one folder in millions of ways.
     seen_elsewhere: set[Path] = set()
 
@@ -46,7 +47,8 @@ def walk(root: Path) -> Iterator[Entry | Skipped]:
                 elif child.is_dir():
                     yield from visit(path, name + "/", above | {real, *real.parents})
                 elif child.is_file() and is_image(path):
-                    yield Entry(path, name)
+                    is_mask = masks.is_mask(name)
+                    yield Skipped(name, "mask of another image") if is_mask else Entry(path, name)
                 else:
                     yield Skipped(name, NOT_AN_IMAGE if path.exists() else "broken link")
             except OSError as error:
