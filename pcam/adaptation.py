@@ -107,7 +107,7 @@ def _index(
     reading = data.columns, data.decoding
     labelled = index_domain(sources, "source", data.max_unreadable, *reading)
     unlabelled = index_domain(target, "target", data.max_unreadable, *reading)
-    labelled = with_given_labels(labelled, given, data.class_mapping, data.columns)
+    labelled = with_given_labels(labelled, given, data.class_mapping, *reading, target)
     for note in (
         *check_source(", ".join(map(str, sources)), labelled.summary),
         *remarks_on("source", labelled.summary),
@@ -259,4 +259,4 @@ def _first_pairs(
 
 def _image_set(domain: Domain) -> ImageSet:
     paths = [image.entry.path for image in domain.images]
-    return ImageSet(paths, [image.sha256 for image in domain.images], domain.decoding)
+    return ImageSet(paths, [image.sha256 for image in domain.images], domain.decodings)

@@ -196,7 +196,7 @@ def _add_decoding(parser: ArgumentParser) -> None:
         "--white-level",
         metavar="VALUE",
         type=float,
-        help="white in images of more than 8 bits, such as 4095 for 12-bit data",
+        help="white in images of more than 8 bits, such as 4095 (default: found from them)",
     )
     parser.add_argument(
         "--bands",

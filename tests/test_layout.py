@@ -29,7 +29,7 @@ LAYERS = [
     "pcam.evaluation",
     "pcam.pseudo_labels pcam.vit pcam.catalog pcam.runtime",
     "pcam.data",
-    "pcam.settings pcam.formats pcam.devices",
+    "pcam.settings pcam.formats pcam.devices pcam.imports",
     "pcam.errors pcam.files pcam.hashing pcam.progress pcam.ranks pcam.explanations",
     "pcam.unknown pcam.cores",
     "pcam",

@@ -2,8 +2,9 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from pcam.catalog.columns import USUAL_COLUMNS, Columns
@@ -22,9 +23,14 @@ class Domain(NamedTuple):
     images: list[ImageRecord]
     """By their hashes, so that no file's name or folder, which hold its label, reaches training."""
     summary: Summary
-    given: frozenset[str] = frozenset()
-    """The hashes of the target images that have joined a source with their labels."""
-    decoding: Decoding = AS_STORED
+    decoding: Decoding
+    given: Mapping[str, Decoding] = MappingProxyType({})
+    """The target images that have joined a source with their labels, by their hashes. They keep
+    the target's white level."""
+
+    @property
+    def decodings(self) -> list[Decoding]:
+        return [self.given.get(image.sha256, self.decoding) for image in self.images]
 
     @property
     def labels(self) -> list[str | None]:
@@ -71,7 +77,7 @@ def index_domain(
         log.warning("%s: skipped %s (%s).", name, skipped.path, skipped.reason)
     log.info("%s: %d images, %d skipped.", name, len(found.images), len(found.skipped))
     images = sorted(found.images, key=lambda image: (image.sha256, image.entry.name))
-    return Domain(images, summarise(found, str(problem) if problem else None), decoding=decoding)
+    return Domain(images, summarise(found, str(problem) if problem else None), found.decoding)
 
 
 def remarks_on(name: str, summary: Summary) -> list[str]:

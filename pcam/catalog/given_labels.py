@@ -10,11 +10,12 @@ from pathlib import Path
 from pcam.catalog.cells import plain_text
 from pcam.catalog.classes import join_classes
 from pcam.catalog.columns import USUAL_COLUMNS, Columns
-from pcam.catalog.domain import Domain, valid_text
+from pcam.catalog.domain import Domain, index_domain, valid_text
 from pcam.catalog.entries import Listing
 from pcam.catalog.find import find_images
 from pcam.catalog.inventory import ImageRecord, inspect_images
 from pcam.catalog.names import spelling_key
+from pcam.catalog.white_level import find_white_level
 from pcam.data.decoding import AS_STORED, Decoding
 from pcam.errors import UserError
 from pcam.unknown import UNKNOWN, means_unknown
@@ -46,15 +47,18 @@ def with_given_labels(
     paths: Sequence[Path],
     mapping: Mapping[str, str],
     columns: Columns = USUAL_COLUMNS,
+    decoding: Decoding = AS_STORED,
+    targets: Sequence[Path] = (),
 ) -> Domain:
-    """An image's last file decides its label. One that is marked unknown gets none."""
+    """An image's last file decides its label. One that is marked unknown gets none.
+
+    `decoding` is the user's, and `targets` are the domains that the images come from.
+    """
     if not paths:
         return source
     classes, given = list(source.summary["classes"]), dict[str, ImageRecord]()
     for path in paths:
-        for image in _renamed(
-            path, labelled_images(path, columns, source.decoding), classes, mapping
-        ):
+        for image in _renamed(path, labelled_images(path, columns, decoding), classes, mapping):
             given[image.sha256] = image
             if image.entry.label is not None and image.entry.label not in classes:
                 _announce(image.entry.label, classes, path)
@@ -64,7 +68,24 @@ def with_given_labels(
     counts = Counter(image.entry.label for image in images if image.entry.label is not None)
     summary = source.summary.copy()
     summary["classes"] = dict(sorted(counts.items()))
-    return Domain(images, summary, frozenset(given), source.decoding)
+    return Domain(images, summary, source.decoding, _decodings(given, targets, columns, decoding))
+
+
+def _decodings(
+    given: Mapping[str, ImageRecord], targets: Sequence[Path], columns: Columns, chosen: Decoding
+) -> dict[str, Decoding]:
+    """A few images cannot show their domain's white level, so it is found from the whole."""
+    ranges = {
+        sha256: image.appearance.deep
+        for sha256, image in given.items()
+        if image.appearance and image.appearance.deep
+    }
+    domains = [index_domain([each], "the target", 1, columns, chosen) for each in targets if ranges]
+    found = {image.sha256: each.decoding for each in domains for image in each.images}
+    usual = domains[0].decoding if domains else chosen
+    if usual.white_level is None:
+        usual = chosen.with_white(find_white_level(ranges, None))
+    return {sha256: found.get(sha256, usual) for sha256 in given}
 
 
 def _renamed(

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from pcam.catalog.cautions import Appearance, appearance_of, cautions
+from pcam.catalog.cautions import Appearance, cautions
 from pcam.catalog.entries import Entry, Listing, Skipped
 from pcam.catalog.messages import bullets
+from pcam.catalog.white_level import find_white_level
 from pcam.cores import usable_cores
 from pcam.data.decoding import AS_STORED, Decoding
-from pcam.data.images import FORMAT_NAMES, ImageError, decode, read_bytes, upright_size
+from pcam.data.images import FORMAT_NAMES, ImageError, decode, deep_range, read_bytes, upright_size
 from pcam.errors import UserError
 
 _MAX_THREADS = 4  # each may hold an image of the largest size
@@ -33,6 +34,8 @@ class Inventory:
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    decoding: Decoding = AS_STORED
+    """With the white level of these images."""
 
 
 def inspect_images(
@@ -66,9 +69,12 @@ def inspect_images(
         )
     images = [result for result in results if isinstance(result, ImageRecord)]
     unusual = [image.appearance for image in images if image.appearance]
-    return Inventory(
-        images, listing.skipped + unreadable, listing.notes, cautions(unusual, decoding)
-    )
+    ranges = {each.name: each.deep for each in unusual if each.deep}
+    white, notes = find_white_level(ranges, decoding.white_level), listing.notes
+    if white != decoding.white_level:
+        notes = [*notes, f"White is {white:g} in its {len(ranges):,} images of more than 8 bits."]
+    skipped, found = listing.skipped + unreadable, decoding.with_white(white)
+    return Inventory(images, skipped, notes, cautions(unusual, white), found)
 
 
 def _inspect_in_threads(
@@ -84,10 +90,14 @@ def _inspect_in_threads(
 def _inspect(entry: Entry, decoding: Decoding) -> ImageRecord | Skipped:
     try:
         data = read_bytes(entry.path)
-        appearance = appearance_of(decode(data, entry.name, decoding, min_side=1), entry.name)
+        deep = deep_range(data, entry.name, decoding)
+        # Any level does here, as the pixels are not kept.
+        decoded = decode(data, entry.name, decoding.with_white(65535) if deep else decoding, 1)
         width, height = upright_size(data, entry.name)
     except ImageError as error:
         return Skipped(entry.name, error.reason)
+    unusual = deep, decoded.unused_pages, decoded.see_through
+    appearance = Appearance(entry.name, *unusual) if any(unusual) else None
     return ImageRecord(entry, hashlib.sha256(data).hexdigest(), width, height, appearance)
 
 

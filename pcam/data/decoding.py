@@ -13,7 +13,7 @@ class Decoding(Settings):
     """Ordinary 8-bit images ignore both settings, so the domains need not be of one kind."""
 
     white_level: PositiveFloat | None = None
-    """The value that is white in an image of more than 8 bits."""
+    """The value that is white in an image of more than 8 bits. Indexing finds it."""
     bands: tuple[PositiveInt, ...] | None = None
     """Those that are red, green and blue, or the one that is grey. The first band is 1."""
 
@@ -23,6 +23,13 @@ class Decoding(Settings):
         if bands is not None and len(bands) not in (1, 3):
             raise ValueError("Give three bands, as red, green and blue, or one band as grey.")
         return bands
+
+    @property
+    def stretches_16_bits(self) -> bool:
+        return self.white_level not in (None, 65535)
+
+    def with_white(self, level: float | None) -> "Decoding":
+        return Decoding(white_level=level, bands=self.bands)
 
     def places_of_bands(self, count: int, name: str) -> list[int]:
         """The chosen bands' places from 0, in an image that has `count` bands."""

@@ -1,9 +1,14 @@
 """Features on disk, by the image's content. All workspaces of a user share them."""
 
+import hashlib
 import logging
 import uuid
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from itertools import islice
+from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -13,21 +18,25 @@ from torch import Tensor
 from pcam import ranks
 from pcam.data.user_cache import cache_folder
 from pcam.files import replacing
-from pcam.hashing import digest
+from pcam.hashing import digest, file_hash
+from pcam.imports import import_closure
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 does not say which code made its features, so they are computed again."""
+_LIBRARIES = ("torch", "torchvision", "timm", "transformers", "pillow", "tifffile")
 
 log = logging.getLogger(__name__)
 
 
 class FeatureCache:
-    """For one encoder and view, which `identity` names.
+    """For one encoder and view, which `identity` names, and for the code of `module`.
 
     Each write is a new file, so processes need no lock, and an interrupted pass loses little.
     """
 
-    def __init__(self, identity: object) -> None:
-        self._folder = cache_folder() / "features" / digest([FORMAT_VERSION, identity])
+    def __init__(self, module: str, identity: object) -> None:
+        key = digest([FORMAT_VERSION, _code_behind(module), identity])
+        self._folder = cache_folder() / "features" / key
         self._writable = True
 
     def complete(
@@ -54,16 +63,17 @@ class FeatureCache:
                 with safe_open(path, "pt") as file:
                     names = file.metadata()["images"].split()
                     if rows := [row for row, name in enumerate(names) if name in wanted]:
-                        features = file.get_tensor("features")[rows]
-                        found |= zip((names[row] for row in rows), features, strict=True)
-            except (OSError, SafetensorError):
+                        features = file.get_tensor("features")
+                        if file.metadata()["sha256"] == _checksum(names, features):
+                            found |= zip((names[r] for r in rows), features[rows], strict=True)
+            except (KeyError, OSError, SafetensorError, TypeError):
                 continue  # its images are encoded again
         return found
 
     def write(self, features: Mapping[str, Tensor]) -> None:
-        content = save(
-            {"features": torch.stack([*features.values()])}, {"images": " ".join(features)}
-        )
+        rows = torch.stack([*features.values()])
+        metadata = {"images": " ".join(features), "sha256": _checksum([*features], rows)}
+        content = save({"features": rows}, metadata)
         try:
             if self._writable:
                 with replacing(self._folder / f"{uuid.uuid4().hex}.safetensors") as draft:
@@ -76,3 +86,21 @@ class FeatureCache:
                 self._folder,
                 error.strerror,
             )
+
+
+def _checksum(names: Sequence[str], features: Tensor) -> str:
+    found = hashlib.sha256(f"{features.dtype} {[*features.shape]} {' '.join(names)}".encode())
+    found.update(features.contiguous().view(torch.uint8).numpy().data)
+    return found.hexdigest()
+
+
+@cache
+def _code_behind(module: str) -> str:
+    """A digest of all that it imports of pcam, and of the versions of the libraries."""
+    root = Path(__file__).parents[2]
+    paths = import_closure([module], lambda package: [root] * (package == "pcam"))
+    code = {path.as_posix(): file_hash(root / path) for path in paths}
+    for library in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            code[library] = version(library)
+    return digest(code)

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pcam.data.decoding import AS_STORED, Decoding
 from pcam.data.images import decode_image, read_bytes
 from pcam.data.views import plain_view, to_pixels
 from pcam.errors import UserError
+from pcam.hashing import digest
 
 
 class ImageSet:
@@ -21,22 +23,37 @@ class ImageSet:
         self,
         paths: Sequence[str | Path],
         hashes: Sequence[str] | None = None,
-        decoding: Decoding = AS_STORED,
+        decoding: Decoding | Sequence[Decoding] = AS_STORED,
     ) -> None:
+        """`decoding` is that of all the images, or of each."""
         self.paths = paths
         self.hashes = hashes
-        self.decoding = decoding
+        self.decodings = [decoding] * len(paths) if isinstance(decoding, Decoding) else decoding
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def select(self, rows: Sequence[int]) -> "ImageSet":
         hashes = None if self.hashes is None else [self.hashes[row] for row in rows]
-        return ImageSet([self.paths[row] for row in rows], hashes, self.decoding)
+        decodings = [self.decodings[row] for row in rows]
+        return ImageSet([self.paths[row] for row in rows], hashes, decodings)
+
+    @property
+    def decoding(self) -> Decoding:
+        """That of most images."""
+        return Counter(self.decodings).most_common(1)[0][0]
+
+    def pixel_hashes(self) -> list[str]:
+        """Images that have the same one decode to the same pixels."""
+        assert self.hashes is not None
+        return [
+            sha256 if decoding == AS_STORED else digest([sha256, decoding.model_dump()])
+            for sha256, decoding in zip(self.hashes, self.decodings, strict=True)
+        ]
 
     def view(self, index: int, box: Sequence[float], size: int) -> Tensor:
         content, name = self._read(index), str(self.paths[index])
-        image = decode_for_view(content, name, box, size, self.decoding)
+        image = decode_for_view(content, name, box, size, self.decodings[index])
         return to_pixels(plain_view(image, box, size))
 
     def _read(self, index: int) -> bytes:

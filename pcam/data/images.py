@@ -14,7 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from pcam.data.decoding import AS_STORED, Decoding
-from pcam.data.depth import to_8_bits
+from pcam.data.depth import FRACTIONS, PixelRange, range_of, to_8_bits
 from pcam.data.image_error import ImageError
 from pcam.data.packed import read_packed, table_of
 
@@ -52,7 +52,6 @@ class Decoded(NamedTuple):
     """An image, with what its file held that the settings of `Decoding` are for."""
 
     image: Image.Image
-    is_deep: bool = False
     unused_pages: int = 0
     see_through: bool = False
     """A TIFF's fourth band, which it calls transparency, shades most of its pixels."""
@@ -93,10 +92,27 @@ def decode(data: bytes, name: str, decoding: Decoding, min_side: int | None) -> 
         is_deep, orientation = _is_deep(image, data), _orientation(image, data)
         if _is_16_bit_ppm(image) and not is_deep:
             decoding = AS_STORED  # the header names its white, and Pillow has applied that
-        if is_deep and image.mode in ("RGB", "RGBA") and decoding.white_level is not None:
-            colours = _deep_colour_png(image, data, decoding.white_level, name)
-            return Decoded(_upright_rgb(colours, orientation, name), is_deep)
-        return Decoded(_upright_rgb(image, orientation, name, decoding), is_deep)
+        if is_deep and image.mode in ("RGB", "RGBA") and decoding.stretches_16_bits:
+            colours = _image_of(_deep_colours(image, data, name), decoding.white_level, name)
+            if image.mode == "RGBA":
+                colours.putalpha(image.getchannel("A"))
+            return Decoded(_upright_rgb(colours, orientation, name))
+        return Decoded(_upright_rgb(image, orientation, name, decoding))
+
+
+def deep_range(data: bytes, name: str, decoding: Decoding) -> PixelRange | None:
+    """Of the values that a white level would scale. None for an image that ignores it."""
+    if data.startswith(_TIFF_STARTS):
+        with _opened_tiff(data, name) as tiff:
+            if not tiff.is_deep:
+                return None
+            if not tiff.suits_pillow(decoding.with_white(FRACTIONS)):
+                return range_of(tiff.colours(decoding))
+    with _opened(data, name) as image:
+        if not _is_deep(image, data):
+            return None
+        is_colour = image.mode in ("RGB", "RGBA")
+        return range_of(_deep_colours(image, data, name) if is_colour else np.asarray(image))
 
 
 def from_pillow(image: Image.Image, name: str, decoding: Decoding = AS_STORED) -> Image.Image:
@@ -125,7 +141,10 @@ def from_array(values: np.ndarray, name: str, decoding: Decoding = AS_STORED) ->
     if not (shaped and values.size and values.dtype.kind in "buif"):
         reason = f"an array of {values.dtype} in the shape {values.shape} is no image"
         raise ImageError(name, reason, "Give numbers in the shape (height, width, 3).")
-    return from_pillow(_image_of(values, decoding.white_level, name), name)
+    white = decoding.white_level
+    if white and white >= 255 and values.dtype.kind == "f" and range_of(values).is_fractions:
+        white = FRACTIONS  # as a tensor's are, whatever its file held
+    return from_pillow(_image_of(values, white, name), name)
 
 
 def upright_size(data: bytes, name: str) -> tuple[int, int]:
@@ -143,18 +162,16 @@ def _decode_tiff(tiff: "Tiff", data: bytes, name: str, decoding: Decoding) -> De
     unused = len(tiff.stacked_pages()) - 1 if decoding.bands is None else 0
     if not tiff.suits_pillow(decoding):
         colours = _image_of(tiff.colours(decoding), decoding.white_level, name)
-        return Decoded(_upright_rgb(colours, tiff.orientation, name), tiff.is_deep, unused)
+        return Decoded(_upright_rgb(colours, tiff.orientation, name), unused)
     with _opened(data, name) as image:
         has_alpha = image.mode == "RGBA" and tiff.has_alpha
         shaded = sum(image.getchannel("A").histogram()[1:255]) if has_alpha else 0
         rgb = _upright_rgb(image, 1, name, decoding)  # Pillow turns a TIFF itself
-        return Decoded(rgb, tiff.is_deep, unused, 2 * shaded > rgb.width * rgb.height)
+        return Decoded(rgb, unused, 2 * shaded > rgb.width * rgb.height)
 
 
-def _deep_colour_png(
-    image: ImageFile.ImageFile, data: bytes, white_level: float, name: str
-) -> Image.Image:
-    """Pillow keeps only the upper bytes, which leaves 16 levels of 12-bit data.
+def _deep_colours(image: ImageFile.ImageFile, data: bytes, name: str) -> np.ndarray:
+    """Of a PNG. Pillow keeps only the upper bytes, which leaves 16 levels of 12-bit data.
 
     Told that the bytes come in the other order, it gives the lower ones.
     """
@@ -163,7 +180,7 @@ def _deep_colour_png(
         again.tile = [again.tile[0]._replace(args=layout)]
         lower = np.asarray(again)[..., channels]
     upper = np.asarray(image)[..., :3].astype(np.uint16)
-    return _image_of(upper << 8 | lower, white_level, name)
+    return upper << 8 | lower
 
 
 def _image_of(values: np.ndarray, white_level: float | None, name: str) -> Image.Image:

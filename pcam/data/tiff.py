@@ -64,7 +64,7 @@ class Tiff:
             return is_colour or (self._samples == 2 and self.has_alpha)
         # Of 16-bit colour it keeps only the upper byte, which a white level would stretch.
         is_16_bit = page.dtype == np.uint16 and page.bitspersample == 16
-        return is_colour and is_16_bit and interleaved and decoding.white_level is None
+        return is_colour and is_16_bit and interleaved and not decoding.stretches_16_bits
 
     def colours(self, decoding: Decoding) -> np.ndarray:
         """As (height, width, 1 or 3). Transparency is dropped."""

@@ -35,11 +35,9 @@ def domain_reference(
         _weights_hash(backbone),
         backbone.card.model_dump(mode="json", include={"architecture", "preprocessing"}),
         VIEWS[: settings.views],
-        images.decoding.model_dump(),
         (loader.device.type, has_bfloat16(loader.device)),  # these decide the precision
     ]
-    assert images.hashes is not None
-    return FeatureCache(identity).complete(images.hashes, compute)
+    return FeatureCache(__name__, identity).complete(images.pixel_hashes(), compute)
 
 
 def _weights_hash(backbone: PreparedBackbone) -> str:

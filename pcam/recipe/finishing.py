@@ -42,9 +42,11 @@ def finish(
         logits, expected = _blends(model.method, task, rows, logits.argmax(dim=1), loader)
     else:
         expected = beliefs.select(rows.numpy()).chance_of(logits.argmax(dim=1).numpy())
+    decoding = task.target.decoding
     changes: dict[str, object] = {
         "temperature": temperature_for(logits, expected),
-        "decoding": task.target.decoding,
+        # A target of ordinary images has no white level, and a later deep one is like the source.
+        "decoding": decoding if decoding.white_level else task.source.decoding,
     }
     if hints and hints.foreign is not None:
         if UNKNOWN in model.classes:

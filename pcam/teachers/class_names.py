@@ -30,7 +30,9 @@ def class_texts(classes: Sequence[str], descriptions: Mapping[str, str]) -> list
 
 def name_weights(card: EncoderCard, texts: Sequence[str]) -> Tensor:
     """(classes, width): with the encoder's unit features, these give its own logits."""
-    cache, key = FeatureCache([card.revision, card.architecture, _TEMPLATES]), digest([*texts])
+    # SigLIP 2 has read only lower case, and its tokenizer leaves that to the caller.
+    texts = [text.lower() for text in texts]
+    cache, key = FeatureCache(__name__, [card.revision, card.architecture]), digest(texts)
     if key not in (known := cache.read([key])):
         known[key] = _read_texts(card, texts)
         cache.write(known)

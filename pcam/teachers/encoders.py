@@ -57,6 +57,19 @@ class Encoder(nn.Module):
             output = F.linear(output, self.projection)
         return F.normalize(output.float(), dim=1)
 
+    @torch.no_grad()
+    def refuse_chance(self) -> None:
+        """A masked autoencoder, for one, hides other patches each time that it sees an image."""
+        shape, random = (1, 3, self.card.size, self.card.size), torch.Generator().manual_seed(0)
+        image = torch.rand(shape, generator=random).to(self.mean.device)
+        options = {"interpolate_pos_encoding": True} if self.card.patches else {}
+        first, second = (self.network(image, **options)[0] for _ in range(2))
+        if not torch.allclose(first, second, atol=1e-3):
+            raise UserError(
+                f"The teacher '{self.card.name}' gives other features each time that it sees an "
+                "image, as a masked autoencoder does. Choose another under 'teachers'."
+            )
+
     def _object_patches(self, images: Tensor) -> Tensor:
         output = self.network(images, output_hidden_states=True, interpolate_pos_encoding=True)
         earlier = [output.hidden_states[depth] for depth in self.pooling.depths[:-1]]

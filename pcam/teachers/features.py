@@ -47,23 +47,22 @@ def _encode(views: Views, card: EncoderCard, loader: Loader, title: str) -> Tens
     hashes, reduced = _view_hashes(views), has_bfloat16(loader.device) and not card.patches
     identity = [card.revision, card.architecture, loader.preprocessing.size, reduced]
     identity += ["patches", card.size] if card.patches else []
-    decoding = views.images.decoding.model_dump(exclude_none=True)
 
     def compute(missing: Tensor) -> Iterator[Tensor]:
         encoder = Encoder.pretrained(card).to(loader.device)
+        encoder.refuse_chance()
         with Progress(title, len(missing)) as progress:
             encode = partial(_batch, encoder, reduced, progress)
             for rows in missing.split(_BATCHES_A_FILE * loader.batch_size):
                 yield loader.scan(encode, replace(views, indices=rows), quiet=True)[0]
 
-    return FeatureCache([*identity, *decoding.items()]).complete(hashes, compute)
+    return FeatureCache(__name__, identity).complete(hashes, compute)
 
 
 def _view_hashes(views: Views) -> list[str]:
-    assert views.images.hashes is not None
     return [
         image if tuple(box) == WHOLE else digest([image, box])
-        for image, box in zip(views.images.hashes, views.boxes.tolist(), strict=True)
+        for image, box in zip(views.images.pixel_hashes(), views.boxes.tolist(), strict=True)
     ]
 
 

@@ -59,7 +59,8 @@ def signature(name: Watch, params: Mapping[str, Any]) -> Signature:
     if name == "weights":
         files = local_weights(params)
     else:
-        hiding = filter(hides_images, data_paths(params))
+        # Given images take their white level from the target, which the source's index cannot name.
+        hiding = (p for p in data_paths(params) if label_paths(params) or hides_images(p))
         files = [file for path in hiding for file in _files_behind(path, chosen_columns(params))]
         files += label_paths(params)
     real = [file.resolve() for file in files]  # the same from a cluster's clone

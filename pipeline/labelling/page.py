@@ -30,7 +30,7 @@ def write_page(path: Path, questions: Questions, file_name: str, command: str) -
     """`command` is what to run next, up to the saved file's path."""
     decoding = questions.decoding
     classes = [
-        {"name": name, "examples": _examples(paths, decoding)}
+        {"name": name, "examples": _examples(paths)}
         for name, paths in track(questions.examples.items(), "classes", len(questions.examples))
     ]
     images = [
@@ -78,9 +78,9 @@ def _image(question: Question, decoding: Decoding) -> dict[str, object]:
     }
 
 
-def _examples(paths: list[Path], decoding: Decoding) -> list[str]:
+def _examples(paths: list[tuple[Path, Decoding]]) -> list[str]:
     pictures = []
-    for path in paths:
+    for path, decoding in paths:
         with suppress(ImageError):  # labelling can do without the source
             pictures.append(_picture(read_bytes(path), path, _EXAMPLE_SIDE, decoding))
     return pictures

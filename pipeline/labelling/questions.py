@@ -45,7 +45,7 @@ class Question(NamedTuple):
 class Questions(NamedTuple):
     model: Path
     """The one that guessed, from the workspace."""
-    examples: dict[str, list[Path]]
+    examples: dict[str, list[tuple[Path, Decoding]]]
     """Source images for each of its classes, in their order."""
     images: list[Question]
     decoding: Decoding
@@ -93,7 +93,7 @@ def choose_questions(folder: Path, target: str | None, count: int, at_random: bo
             for row in rows
         ]
         examples = _examples(best.source, facts.classes)
-        return Questions(best.model, examples, images, Images(index).how_decoded())
+        return Questions(best.model, examples, images, Images(index).decodings[0])
 
 
 def _runs_of_task(folder: Path, target: str | None) -> list[layout.Run]:
@@ -129,12 +129,13 @@ def _check_count(count: int, available: int, target: str) -> None:
         raise UserError(f"--count cannot be {count}. Give a number from 1 to {MOST_QUESTIONS}.")
 
 
-def _examples(source: str, classes: list[str]) -> dict[str, list[Path]]:
+def _examples(source: str, classes: list[str]) -> dict[str, list[tuple[Path, Decoding]]]:
     index = layout.index(source)
-    examples: dict[str, list[Path]] = {name: [] for name in classes}
-    for label, path in zip(Labels(index).label, _paths(index), strict=True):
+    examples: dict[str, list[tuple[Path, Decoding]]] = {name: [] for name in classes}
+    rows = zip(Labels(index).label, _paths(index), Images(index).decodings, strict=True)
+    for label, path, decoding in rows:
         if label in examples and len(examples[label]) < _EXAMPLES:
-            examples[label].append(_absolute(path))
+            examples[label].append((_absolute(path), decoding))
     return examples
 
 

@@ -75,6 +75,7 @@ def _from_sample(truth: np.ndarray, probabilities: np.ndarray, classes: int) -> 
 
 def _predict(stage: Stage, this: layout.Run) -> np.ndarray:
     # Imported here, as only a held-out split needs the model.
+    from pcam.data.image_set import ImageSet
     from pcam.model import load
 
     from ..training.inputs import read_images
@@ -82,6 +83,7 @@ def _predict(stage: Stage, this: layout.Run) -> np.ndarray:
 
     read_method_plan(stage, this.method)
     model, images = load(this.model), read_images(stage, this.target, "held_out")
+    images = ImageSet(images.paths, images.hashes, model.card.decoding)  # as `predict` reads them
     loader = runtime_of(stage).loader(model.card.preprocessing)
     inference = model.method.to(loader.device).predict_domain(images, loader)
     return model.conclude(inference).probabilities.numpy()

@@ -24,14 +24,18 @@ def run(stage: Stage, section: str, name: str) -> None:
     labelled = stage.param("target_labels")
     if labelled and section == "domains" and name in stage.param("sources"):
         paths = [stage.input(Path(each)) for each in labelled]
-        domain = with_given_labels(domain, paths, stage.param("data.class_mapping"), columns)
+        tasks, mapping = stage.param("tasks"), stage.param("data.class_mapping")
+        targets = [
+            Path(stage.param(f"domains.{t['target']}")) for t in tasks if t["source"] == name
+        ]
+        domain = with_given_labels(domain, paths, mapping, columns, decoding, targets)
     images, folder = domain.images, layout.index(name, section)
     Images.write(
         folder,
         sha256=[image.sha256 for image in images],
         width=[image.width for image in images],
         height=[image.height for image in images],
-        decoding=[decoding.model_dump_json(exclude_none=True)] * len(images),
+        decoding=[each.model_dump_json(exclude_none=True) for each in domain.decodings],
     )
     joined = [image.sha256 in domain.given for image in images]
     Labels.write(folder, label=domain.labels, given=joined)

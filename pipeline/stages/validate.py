@@ -89,6 +89,7 @@ def _optional_for_index(params: Params) -> list[object]:
     data = params.data
     chosen = [each.model_dump(exclude_defaults=True) for each in (data.columns, data.decoding)]
     given = [params.target_labels, params.sources, data.class_mapping]
+    given.append([params.domains[task.target] for task in params.tasks])
     return [*filter(None, chosen), *(given if params.target_labels else ())]
 
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Self
 
 from pcam.hashing import digest, file_hash
+from pcam.imports import RootsOf, find_file, import_closure
 
 from . import layout
-from .imports import RootsOf, find_file, import_closure
 from .record import Record
 
 ROOT = Path(__file__).absolute().parents[2]

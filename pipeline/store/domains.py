@@ -1,6 +1,7 @@
 """A domain's index. Its tables have one row for each image, in the same order."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 
 from pcam.catalog.domain import SourceLabels, number_labels
@@ -17,11 +18,15 @@ class Images(Table):
     width = Column()
     height = Column()
     decoding = Column()
-    """As JSON, and the same in each row, so that whatever reads the images depends on it."""
+    """As JSON. It stands here so that whatever reads the images depends on it."""
 
-    def how_decoded(self) -> Decoding:
+    @cached_property
+    def decodings(self) -> list[Decoding]:
         """Released workspaces lack the column."""
-        return Decoding.model_validate_json(self.decoding[0]) if self.has("decoding") else AS_STORED
+        if not self.has("decoding"):
+            return [AS_STORED] * len(self.sha256)
+        parsed = {text: Decoding.model_validate_json(text) for text in set(self.decoding)}
+        return [parsed[text] for text in self.decoding]
 
 
 class Labels(Table):

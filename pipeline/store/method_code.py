@@ -6,10 +6,10 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from pcam.imports import RootsOf, import_closure
 from pcam.methods import method_module
 
 from .code import file_hashes, own_roots
-from .imports import RootsOf, import_closure
 from .plans import MethodPlan
 from .stage import Stage
 

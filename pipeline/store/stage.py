@@ -12,9 +12,9 @@ from typing import Any
 
 from pcam.errors import UserError
 from pcam.hashing import digest, file_hash
+from pcam.imports import RootsOf
 
 from .code import edited_files, own_roots
-from .imports import RootsOf
 from .params import lookup, read_params
 
 

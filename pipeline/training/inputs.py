@@ -19,7 +19,7 @@ from ..store.stage import Stage
 
 def read_images(stage: Stage, domain: str, section: str = "domains") -> ImageSet:
     index = layout.index(domain, section)
-    return ImageSet(*image_files(stage, index), Images(index).how_decoded())
+    return ImageSet(*image_files(stage, index), Images(index).decodings)
 
 
 def read_task(stage: Stage, source: str, target: str | None = None) -> Task:

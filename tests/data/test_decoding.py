@@ -130,17 +130,22 @@ DARK = {
 
 
 @pytest.mark.parametrize("data", DARK.values(), ids=DARK)
-def test_twelve_bits_draw_a_warning_until_white_is_set(tmp_path, data):
-    assert pixels(data).max() <= 16
-    warning = warnings_for(tmp_path, data)
-    assert "such as 4095" in warning and "data.white_level" in warning
+def test_twelve_bits_are_found_without_a_setting(tmp_path, data):
+    (tmp_path / "0.tif").write_bytes(data)
+    found = inspect_images(find_images(tmp_path))
+    assert (found.decoding.white_level, found.warnings) == (4095, [])
     assert (pixels(data, white_level=4095) == RAMP[..., None]).all()
-    assert warnings_for(tmp_path, data, white_level=4095) == ""
     assert "Set a higher one" in warnings_for(tmp_path, data, white_level=1023)
+    assert "Set a lower one" in warnings_for(tmp_path, data, white_level=65535)
 
 
 def test_a_few_dark_images_among_bright_ones_draw_no_warning(tmp_path):
     assert warnings_for(tmp_path, tif(TWELVE_BITS), *[tif(TWELVE_BITS * 16)] * 2) == ""
+
+
+def test_transparency_stays_white_under_a_white_level():
+    clear = png(6, *[TWELVE_BITS] * 3, OPAQUE * 0)
+    assert (pixels(clear, white_level=4095) == 255).all()
 
 
 def test_a_pgm_that_names_its_white_is_not_scaled_twice():

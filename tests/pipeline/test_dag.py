@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from pcam.config.yaml_text import parse_yaml
+from pcam.imports import import_closure
 from pcam.methods import NAMES
 from pipeline.stages.code import stage_hashes
-from pipeline.store.imports import import_closure
 from tests.workspaces import ROOT, call
 
 STAGES = {

@@ -23,7 +23,7 @@ from pipeline.store.domains import Images
 from pipeline.store.stage import Stage
 from tests.pipeline.test_stages import PARAMS
 from tests.stores import command, refusal
-from tests.toy import COLOURS, same_weights, write_domain
+from tests.toy import COLOURS, write_domain
 from tests.workspaces import (
     NO_TEACHERS,
     SMALL,
@@ -75,7 +75,7 @@ def test_check_names_each_option_until_it_is_given(capsys):
     assert "--bands" in found["skipped"][0]["reason"]
     found = printed(capsys, "check", "a.parquet", *OPTIONS[:2], *OPTIONS[4:])
     assert (found["classes"], found["label_problem"]) == (COUNTS, None)
-    assert "--white-level" in found["warnings"][0]
+    assert found["notes"] == ["White is 4095 in its 18 images of more than 8 bits."]
     assert "warnings" not in printed(capsys, "check", "a.parquet", *OPTIONS)
 
 
@@ -130,7 +130,7 @@ def test_a_workspace_trains_on_them_and_its_model_keeps_the_settings(paths, caps
     assert printed(capsys, "evaluate", folder, "asked.csv")["accuracy"] == 100
 
 
-def test_adapt_warns_of_dark_images_and_its_model_keeps_the_settings(paths, caplog):
+def test_the_model_of_adapt_keeps_the_settings(paths, caplog):
     settings = small_settings("pretrain.steps=2", "adapt.steps=2") | SETTINGS
     pcam.adapt("a.parquet", "b.parquet", settings=settings).save("model")
     assert "white" not in caplog.text
@@ -138,9 +138,8 @@ def test_adapt_warns_of_dark_images_and_its_model_keeps_the_settings(paths, capl
     assert model.card.decoding == Decoding(white_level=4080, bands=[4, 3, 2])
     deep, plain = model.predict([five_bands(paths[0]), paths[0]])
     assert deep.probabilities == pytest.approx(plain.probabilities)
-    dark = pcam.adapt("a.parquet", "b.parquet", settings=settings | {"data.white_level": None})
-    assert caplog.text.count("data.white_level") == 2
-    assert not same_weights(model, dark)
+    pcam.adapt("a.parquet", "b.parquet", settings=settings | {"data.white_level": None}).save("m")
+    assert pcam.load("m").card.decoding == Decoding(white_level=4095, bands=[4, 3, 2])
 
 
 def test_each_setting_reaches_the_index_through_its_dependencies(monkeypatch):
@@ -154,10 +153,10 @@ def test_each_setting_reaches_the_index_through_its_dependencies(monkeypatch):
         seen.add((layout.CHECKS / "images.json").read_text())
     assert len(seen) == len(SETTINGS)
     index.run(Stage(), "domains", "a")
-    assert Images(layout.index("a")).how_decoded() == Decoding(white_level=4080, bands=[4, 3, 2])
+    assert set(Images(layout.index("a")).decodings) == {Decoding(white_level=4080, bands=[4, 3, 2])}
 
 
-def test_a_run_warns_of_dark_images_and_names_the_column_that_it_took():
+def test_a_run_names_the_white_level_and_the_column_that_it_took():
     pq.write_table(pq.read_table("a.parquet").drop_columns("site"), "a.parquet")
     params = PARAMS | {"domains": {"a": "a.parquet", "b": "b.parquet"}}
     layout.PARAMS.write_text(json.dumps(params | {"data": PARAMS["data"] | {"bands": [1]}}))
@@ -166,7 +165,7 @@ def test_a_run_warns_of_dark_images_and_names_the_column_that_it_took():
     write_json(layout.BACKBONE / "backbone.json", {"blocks": 2})
     preflight.run(Stage())
     notes = Notes.read(layout.NOTES).notes
-    assert [note[:2] for note in notes if "data.white_level" in note] == ["a:", "b:"]
+    assert [note[:2] for note in notes if "White is" in note] == ["a:", "b:"]
     assert "the column 'dx' of a.parquet" in notes[0]
 
 

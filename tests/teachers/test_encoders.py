@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 from torchvision.transforms.v2.functional import to_pil_image
 
+from pcam.data import feature_cache
 from pcam.data.decoding import Decoding
 from pcam.data.image_set import ImageSet
 from pcam.errors import UserError
@@ -20,7 +21,9 @@ from pcam.teachers.class_names import class_texts, name_weights
 from pcam.teachers.encoders import Encoder
 from pcam.teachers.hub import describe_encoder, describe_teachers
 from pcam.vit.object_patches import ObjectPooling
+from tests.teachers.tiny_encoders import VISION
 from tests.tiny import assert_close, noise_set
+from tests.workspaces import ROOT
 
 PIXELS = torch.randint(256, (3, 3, 16, 16), generator=torch.Generator().manual_seed(0)).byte()
 
@@ -184,6 +187,49 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(encode, tmp_path, monkeyp
     monkeypatch.setenv("PCAM_CACHE_DIR", str(paths[0]))
     assert_close(encode(paths), (first, 2))
     assert "PCAM_CACHE_DIR" in caplog.text
+
+
+def test_a_zeroed_block_in_the_cache_is_not_served(encode, tmp_path):
+    paths = noise_set(tmp_path / "images", 2).paths
+    first, _ = encode(paths)
+    (file,) = tmp_path.glob("cache/features/*/*")
+    file.write_bytes(file.read_bytes()[:-32] + bytes(32))
+    assert_close(encode(paths), (first, 2))
+    assert_close(encode(paths), (first, 0))
+
+
+@pytest.mark.parametrize(
+    ("edited", "kept"),
+    [("teachers/encoders.py", False), ("data/images.py", False), ("methods/pcam.py", True)],
+)
+def test_features_belong_to_the_code_that_made_them(encode, tmp_path, monkeypatch, edited, kept):
+    paths = noise_set(tmp_path / "images", 2).paths
+    encode(paths)
+    copy = shutil.copytree(ROOT / "pcam", tmp_path / "edited/pcam")
+    with (copy / edited).open("a") as file:
+        file.write("CHANGED = True\n")
+    monkeypatch.setattr(feature_cache, "__file__", str(copy / "data/feature_cache.py"))
+    monkeypatch.setattr(feature_cache, "_code_behind", feature_cache._code_behind.__wrapped__)
+    assert encode(paths)[1] == (0 if kept else 2)
+
+
+def test_a_teacher_that_masks_at_random_is_refused(encoders, tmp_path):
+    from transformers import ViTMAEConfig, ViTMAEModel
+
+    folder = shutil.copytree(encoders["vit"], tmp_path / "mae")
+    ViTMAEModel(ViTMAEConfig(**VISION)).save_pretrained(folder)
+    images, runtime = hashed(noise_set(tmp_path / "images", 2).paths), RuntimeSettings(device="cpu")
+    for names in (([str(folder)], None), ([encoders["vit"]], str(folder))):
+        with pytest.raises(UserError, match="mae' gives other features each time"):
+            features.encode_domain(images, describe_teachers(*names), runtime, "images")
+
+
+def test_a_description_counts_as_its_lower_case(encoders):
+    """Like SigLIP 2's, this tokenizer keeps capitals."""
+    card = describe_encoder(encoders["siglip"])
+    assert torch.equal(
+        name_weights(card, ["Crimson", "RED"]), name_weights(card, ["crimson", "red"])
+    )
 
 
 def test_bfloat16_is_close_and_cached_apart(encode, tmp_path, monkeypatch):

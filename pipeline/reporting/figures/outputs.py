@@ -40,15 +40,14 @@ class TaskOutputs:
         self.truth = true_numbers(self.label_names.tolist(), self.classes, mapping)
         self.baseline_answers = Predictions(baseline.record).answer_probabilities().argmax(axis=1)
         self.beliefs = TeacherBeliefs.of_task(baseline._replace(method=each) for each in methods)
-        self._files = {
-            role: Files(layout.index(name))
-            for role, name in (("source", baseline.source), ("target", baseline.target))
-        }
-        self._decoding = Images(layout.index(baseline.target)).how_decoded()
+        indexes = {"source": layout.index(baseline.source), "target": layout.index(baseline.target)}
+        self._files = {role: Files(index) for role, index in indexes.items()}
+        self._images = {role: Images(index) for role, index in indexes.items()}
 
     def image(self, role: str, row: int) -> Image.Image:
-        path = os.fsdecode(self._files[role].path[self._in_index(role, row)])
-        return decode_image(read_bytes(path), path, self._decoding, min_side=_LEAST_SIDE)
+        row = self._in_index(role, row)
+        path, decoding = os.fsdecode(self._files[role].path[row]), self._images[role].decodings[row]
+        return decode_image(read_bytes(path), path, decoding, min_side=_LEAST_SIDE)
 
     def name(self, role: str, row: int) -> str:
         return os.fsdecode(self._files[role].name[self._in_index(role, row)])
