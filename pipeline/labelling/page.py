@@ -22,6 +22,8 @@ from .questions import Question, Questions
 
 _MARK = '<meta name="generator" content="pcam suggest">'
 _SIDE, _EXAMPLE_SIDE = 512, 112
+_DETAILED_SIDE, _MOST_DETAILED = 1024, 200
+"""Enlarging shows more detail, on a page with so few images that it can afford to."""
 _LIKELY = 9
 """One class for each of the keys 1 to 9."""
 
@@ -33,9 +35,9 @@ def write_page(path: Path, questions: Questions, file_name: str, command: str) -
         {"name": name, "examples": _examples(paths, decoding)}
         for name, paths in track(questions.examples.items(), "classes", len(questions.examples))
     ]
-    images = [
-        _image(each, decoding) for each in track(questions.images, "images", len(questions.images))
-    ]
+    count = len(questions.images)
+    side = _DETAILED_SIDE if count <= _MOST_DETAILED else _SIDE
+    images = [_image(each, side, decoding) for each in track(questions.images, "images", count)]
     asked = [(str(each.path), each.sha256) for each in questions.images]
     content = {
         # Browsers give all local files one storage.
@@ -59,7 +61,7 @@ def refuse_other_page(path: Path) -> None:
         raise UserError(f"{path} exists, and would be overwritten. Give --out another name.")
 
 
-def _image(question: Question, decoding: Decoding) -> dict[str, object]:
+def _image(question: Question, side: int, decoding: Decoding) -> dict[str, object]:
     remedy = "Put it back, or run `pcam run` on the workspace again."
     try:
         content = read_bytes(question.path)
@@ -72,7 +74,7 @@ def _image(question: Question, decoding: Decoding) -> dict[str, object]:
         "path": question.path.as_posix(),
         # Without its folders, which may be named after classes.
         "name": question.path.name,
-        "picture": _picture(content, question.path, _SIDE, decoding),
+        "picture": _picture(content, question.path, side, decoding),
         "guess": question.guess,
         "likely": np.argsort(-question.probabilities, kind="stable")[:_LIKELY].tolist(),
     }

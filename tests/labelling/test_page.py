@@ -1,75 +1,18 @@
 """The page of `pcam suggest`, in Chromium."""
 
-import shutil
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import sync_playwright
+from PIL import Image
 
 from pcam.catalog import find_images
 from pcam.catalog.cells import plain_text
-from tests.browser import CHECK, FLAGS
-from tests.stores import command, write_store
-from tests.toy import write_domain
+from tests.browser import CHECK
+from tests.labelling.pages import enter, press, saved, saved_labels, start, suggest
 from tests.workspaces import read_rows
 
 pytestmark = pytest.mark.xdist_group("labelling")
 MARKUP = "<img src=x onerror=alert(1)><!--<script>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
-        yield browser
-        browser.close()
-
-
-@pytest.fixture
-def page(browser, tmp_path, monkeypatch):
-    """No test may end with a console error, a dialog or a request for another file."""
-    monkeypatch.chdir(tmp_path)
-    write_domain(Path("b"), 1, names=["hint1", "hint2"])
-    context, problems = browser.new_context(), []
-    page = context.new_page()
-    page.on("console", lambda message: problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(str(error)))
-    page.on("dialog", lambda dialog: problems.append(dialog.dismiss()))
-    page.on("request", lambda r: r.url.endswith("labels.html") or problems.append(r.url))
-    yield page
-    context.close()
-    assert problems == []
-
-
-def start(page, classes=("blue", "green", "red"), count=6):
-    for number, name in enumerate(classes):
-        write_domain(Path("a"), 10 + number, names=[name], count=3 if len(classes) < 20 else 1)
-    write_store(Path("work").absolute())
-    return suggest(page, count)
-
-
-def suggest(page, count):
-    command("suggest", "work", "--out", "labels.csv", "--count", count)
-    page.goto(Path("labels.html").absolute().as_uri())
-    return read_rows(Path("labels.csv"))
-
-
-def saved(page):
-    with page.expect_download() as download:
-        page.click("#save")
-    path = Path("far/away/in/the/downloads", download.value.suggested_filename)
-    download.value.save_as(path)
-    return path
-
-
-def saved_labels(page):
-    return [row["label"] for row in read_rows(saved(page))]
-
-
-def enter(page, text):
-    page.keyboard.press("n")
-    page.keyboard.type(text)
-    page.keyboard.press("Enter")
 
 
 def test_keys_and_clicks_fill_in_a_file_that_pcam_reads(page):
@@ -172,3 +115,46 @@ def test_many_classes_are_ranked_and_searched_on_any_screen(page):
     page.click("#add")
     found = [f"thing {number} of a long row" for number in (342, 217)]
     assert saved_labels(page) == [asked[0]["guess"], *found, "thing"]
+
+
+def test_undo_takes_back_one_change_after_another_even_after_a_reload(page):
+    start(page, count=3)
+    assert page.is_disabled("#undo")
+    press(page, "Control+z", "1", "2", "ArrowLeft", "3", "ArrowLeft", "Delete")
+    assert saved_labels(page) == ["blue", "", ""]
+    page.dblclick("#undo")
+    assert saved_labels(page) == ["blue", "red", ""]
+    page.reload()
+    page.keyboard.press("Meta+z")
+    assert (page.inner_text("#place"), page.inner_text("#label")) == ("2 of 3", "green")
+    page.keyboard.press("Control+z")
+    assert saved_labels(page) == ["blue", "", ""]
+
+
+def test_undo_in_the_field_is_about_the_text(page):
+    start(page, count=2)
+    press(page, "1", "n", "x", "Control+z")
+    assert page.input_value("#search") == ""
+    assert saved_labels(page) == ["blue", ""]
+
+
+def test_the_image_is_enlarged_with_more_detail(page):
+    for path in Path("b").rglob("*.png"):
+        Image.open(path).resize((1200, 1000)).save(path)
+    asked = start(page, count=3)
+    large, small = page.locator("#enlarged img"), page.locator("#picture")
+    for enlarge, close in [
+        (small.dblclick, lambda: press(page, "Escape")),
+        (lambda: press(page, "e"), lambda: press(page, "e")),
+        (lambda: page.click("#enlarge"), large.dblclick),
+    ]:
+        enlarge()
+        assert large.bounding_box() == {"x": 0, "y": 0, **page.viewport_size}
+        assert large.evaluate("image => image.decode().then(() => image.naturalWidth)") == 1024
+        close()
+        assert large.is_hidden()
+    press(page, "Enter", "e")
+    assert large.get_attribute("src") == small.get_attribute("src")
+    page.keyboard.press("2")
+    assert large.is_hidden()
+    assert saved_labels(page) == [asked[0]["guess"], "green", ""]
