@@ -4,8 +4,8 @@ seeds: [0, 1, 2]
 backbone: {name: facebook/dinov2-small, image_size: 84}
 pretrain: {steps: 40, batch_size: 32, lr: 1.0e-5, head_lr: 1.0e-3, label_smoothing: 0.1}
 adapt: {steps: 60, batch_size: 16, lr: 1.0e-5, head_lr: 1.0e-3, rounds: 2}
-pretrain.augmentation: {zoom: [1.143, 1.143], flip: true}
-adapt.augmentation: {zoom: [1.143, 1.143], flip: true}
+pretrain.augmentation: {zoom: [1.143, 1.143], flip: true, checked: false}
+adapt.augmentation: {zoom: [1.143, 1.143], flip: true, checked: false}
 method.cdtrans: {}
 method.tvt: {start: source}
 method.fftat: {start: source}

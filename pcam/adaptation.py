@@ -37,7 +37,9 @@ from pcam.recipe.backbones import prepare_backbone
 from pcam.recipe.domain_reference import domain_reference
 from pcam.recipe.finishing import finish
 from pcam.recipe.frozen_model import FrozenRecipe, fit_frozen
+from pcam.recipe.safe_changes import UNSAFE_CHANGES
 from pcam.recipe.source_model import make_task, source_training, with_hints
+from pcam.reference import mean_of_views
 from pcam.runtime import RuntimeSettings
 from pcam.settings import parse
 from pcam.teachers.class_names import class_texts
@@ -197,11 +199,17 @@ def _train(
         task, labels.classes, backbone, experiment.pretrain, seed, runtime
     )
     pretraining.run("pretraining on the source")
-    references = (
-        domain_reference(images, backbone, experiment.reference, runtime)[labels.rows],
-        domain_reference(_image_set(target), backbone, experiment.reference, runtime),
+    unsafe = pretraining.model.card.provenance[UNSAFE_CHANGES]
+    references = [
+        mean_of_views(domain_reference(each, backbone, experiment.reference, runtime), unsafe)
+        for each in (images, _image_set(target))
+    ]
+    references[0] = references[0][labels.rows]
+    task = (
+        teaching.task
+        if teaching
+        else screened(task, [Evidence(references[0], references[1], None)])
     )
-    task = teaching.task if teaching else screened(task, [Evidence(*references, None)])
     loader = runtime.loader(pretraining.model.card.preprocessing)
     before = pretraining.model.method.predict_domain(_image_set(target), loader)
     if recipe.base == BASELINE:

@@ -1,8 +1,9 @@
 """Reference features: ones that no candidate has trained, for pseudo-labels and the verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from pydantic import Field
@@ -17,9 +18,21 @@ from pcam.settings import Settings
 from pcam.vit.architecture import check_supported
 from pcam.vit.blocks import run_vit
 
-_THUMBNAIL_SIDE = 8
-# The share of each side that a view keeps, whether it is mirrored, and whether it is grey.
-VIEWS = ((1.0, False, False), (0.75, True, False), (0.88, False, True))
+THUMBNAIL_SIDE = 8
+
+
+class View(NamedTuple):
+    share: float
+    """Of each side."""
+    changes: frozenset[str] = frozenset()
+    """As the keys of `augmentation` call them."""
+
+
+VIEWS = (
+    View(1.0),
+    View(0.75, frozenset({"zoom", "flip"})),
+    View(0.88, frozenset({"zoom", "greyscale"})),
+)
 
 
 class ReferenceSettings(Settings):
@@ -30,7 +43,8 @@ class ReferenceSettings(Settings):
 class ReferenceFeatures:
     """Call it with boxes, or none, for a domain's features within them.
 
-    They are those of the ViT that `pretrained` makes, or thumbnails where there is none.
+    They are those of the ViT that `pretrained` makes, or thumbnails where there is none. Views
+    with `unsafe` changes are left out.
     """
 
     def __init__(
@@ -40,32 +54,43 @@ class ReferenceFeatures:
         pretrained: Callable[[], nn.Module] | None,
         settings: ReferenceSettings | None = None,
         whole: Tensor | None = None,
+        unsafe: Collection[str] = (),
     ) -> None:
         self._views, self._loader, self._pretrained = loader.views(images), loader, pretrained
-        self._settings, self._whole = settings or ReferenceSettings(), whole
+        asked = VIEWS[: (settings or ReferenceSettings()).views]
+        self._kinds, self._whole = [v for v in asked if v.changes.isdisjoint(unsafe)], whole
         self._cropped: tuple[Tensor, Tensor] | None = None
 
     def __call__(self, boxes: Tensor | None = None) -> Tensor:
         if boxes is None or torch.allclose(boxes, self._views.boxes):
             if self._whole is None:
-                self._whole = self._compute(self._views.boxes)
+                self._whole = self.each_view().mean(dim=1)
             return self._whole
         if self._cropped is None or not torch.equal(boxes, self._cropped[0]):
-            self._cropped = boxes, self._compute(boxes)
+            self._cropped = boxes, self.each_view(boxes).mean(dim=1)
         return self._cropped[1]
 
-    def _compute(self, boxes: Tensor) -> Tensor:
+    def each_view(self, boxes: Tensor | None = None) -> Tensor:
+        """(images, views, width)."""
+        boxes = self._views.boxes if boxes is None else boxes
         if self._pretrained is None:
-            return self._loader.scan(_thumbnails, replace(self._views, boxes=boxes))[0]
+            return self._loader.scan(thumbnails, replace(self._views, boxes=boxes))[0][:, None]
         vit, found = check_supported(self._pretrained()).to(self._loader.device), []
         precision = fastest_precision(self._loader.device, vit.embed_dim)
         loader = replace(self._loader, precision=precision)
-        for share, mirrored, grey in VIEWS[: self._settings.views]:
+        for share, changes in self._kinds:
+            mirrored, grey = "flip" in changes, "greyscale" in changes
             centre = (1 + share * torch.tensor([-1, -1, 1, 1])) / 2
             views = replace(self._views, boxes=within(boxes, centre), mirrored=mirrored, grey=grey)
             found.append(F.normalize(loader.scan(partial(run_vit, vit), views)[0], dim=1))
-        return torch.stack(found).mean(dim=0)
+        return torch.stack(found, dim=1)
 
 
-def _thumbnails(images: Tensor) -> list[Tensor]:
-    return [F.adaptive_avg_pool2d(images.cpu(), _THUMBNAIL_SIDE).flatten(1)]
+def mean_of_views(features: Tensor, unsafe: Collection[str]) -> Tensor:
+    """From `each_view` of the first of `VIEWS`, without those that have `unsafe` changes."""
+    safe = [view.changes.isdisjoint(unsafe) for view in VIEWS[: features.shape[1]]]
+    return features[:, torch.tensor(safe)].mean(dim=1)
+
+
+def thumbnails(images: Tensor) -> list[Tensor]:
+    return [F.adaptive_avg_pool2d(images.cpu(), THUMBNAIL_SIDE).flatten(1)]

@@ -13,7 +13,7 @@ from pcam.data.views import Preprocessing, plain_view, to_pixels
 from pcam.hashing import file_hash
 from pcam.recipe.backbones import BackboneCard, PreparedBackbone
 from pcam.recipe.domain_reference import domain_reference
-from pcam.reference import ReferenceFeatures, ReferenceSettings
+from pcam.reference import ReferenceFeatures, ReferenceSettings, mean_of_views
 from pcam.runtime import RuntimeSettings
 from tests.tiny import SIZE, assert_close, noise_set, tiny_architecture, tiny_vit
 
@@ -33,6 +33,17 @@ def test_three_views_are_averaged(tmp_path):
     expected = F.normalize(vit.forward_head(vit.forward_features(pixels), pre_logits=True)).mean(0)
     found = ReferenceFeatures(images, LOADER, lambda: vit, ReferenceSettings(views=3))()[1]
     torch.testing.assert_close(found, expected, atol=5e-3, rtol=0)  # the greys round differently
+
+
+@pytest.mark.parametrize(
+    ("unsafe", "kept"), [("flip", [0, 2]), ("greyscale", [0, 1]), ("zoom", [0])]
+)
+def test_a_view_with_an_unsafe_change_is_left_out(tmp_path, unsafe, kept):
+    given = noise_set(tmp_path, 2), LOADER, lambda: tiny_vit().eval(), ReferenceSettings(views=3)
+    views = ReferenceFeatures(*given).each_view()
+    expected = sum(views[:, each] for each in kept) / len(kept)
+    assert_close(mean_of_views(views, [unsafe]), expected)
+    assert_close(ReferenceFeatures(*given, unsafe=[unsafe])(), expected)
 
 
 def test_features_are_computed_once_for_each_set_of_boxes(tmp_path):
@@ -71,9 +82,8 @@ def through_cache(tmp_path, monkeypatch):
         )
         expected = ReferenceFeatures(images, loader, backbone.untrained(), settings)()
         seen.clear()
-        assert_close(
-            domain_reference(images, backbone, settings, RuntimeSettings(device="cpu")), expected
-        )
+        found = domain_reference(images, backbone, settings, RuntimeSettings(device="cpu"))
+        assert_close(mean_of_views(found, ()), expected)
         return len(seen)
 
     return run

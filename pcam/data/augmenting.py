@@ -5,6 +5,7 @@ detail of the closest one. The canvas does not change from step to step, so it c
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision.transforms.v2.functional import rgb_to_grayscale
 
-from pcam.data.views import Augmentation
+from pcam.data.views import WHOLE, Augmentation
 
 CHANCES = 10
 """How many random numbers a view takes."""
+_PARTS = [1, 2, 4, 5, 6, 9]
 _LARGEST_CANVAS = 4
 
 
@@ -49,7 +51,7 @@ def _overreach(augmentation: Augmentation) -> float:
 
 def draw_effects(boxes: np.ndarray, augmentation: Augmentation, chances: np.ndarray) -> Effects:
     """For views of `boxes`. `chances` are (B, CHANCES), and uniform from 0 to 1."""
-    zoom, stretch, place, angle, flip, colour, grey = np.hsplit(chances, [1, 2, 4, 5, 6, 9])
+    zoom, stretch, place, angle, flip, colour, grey = np.hsplit(chances, _PARTS)
     least, most = augmentation.zoom
     spans = boxes[:, 2:] - boxes[:, :2]
     stretches = augmentation.stretch ** ((stretch - 0.5) * [1, -1])
@@ -62,6 +64,19 @@ def draw_effects(boxes: np.ndarray, augmentation: Augmentation, chances: np.ndar
     colours[:, 2:] *= grey >= augmentation.greyscale
     angles = math.radians(augmentation.rotate) * (2 * angle[:, 0] - 1)
     return Effects(*(torch.from_numpy(each).float() for each in (windows, angles, colours)))
+
+
+def strongest_effects(
+    augmentation: Augmentation, randoms: Sequence[np.random.Generator]
+) -> Effects:
+    """For whole images, each with its own generator. Only the direction is left to chance."""
+    chances = np.stack([each.random(CHANCES) for each in randoms])
+    zoom, stretch, _, angle, flip, colour, _ = np.hsplit(chances, _PARTS)
+    for each in (stretch, angle, colour):
+        each[:] = each.round()
+    flip[:], (least, most) = 0, augmentation.zoom
+    zoom[:] = zoom.round() if least < 1 < most else most > 1
+    return draw_effects(np.tile(WHOLE, (len(chances), 1)), augmentation, chances)
 
 
 def augment(canvases: Tensor, effects: Effects, size: int, augmentation: Augmentation) -> Tensor:

@@ -44,6 +44,8 @@ class Augmentation(Settings):
     """Largest relative change of brightness, contrast and saturation."""
     greyscale: Fraction = 0.0
     """Share of images turned grey."""
+    checked: bool = True
+    """Whether a change is left out where the source shows that it erases a class."""
 
     @model_validator(mode="after")
     def _check_order(self) -> "Augmentation":

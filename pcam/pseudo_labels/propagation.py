@@ -16,6 +16,7 @@ _SPREAD = 0.96
 _HOPS = 100
 _ANCHORED_TEMPERATURE, _ANCHORED_SPREAD, _ANCHORED_HOPS = 0.07, 0.5, 20
 _RARITY_WEIGHT = 4
+_MOST_EXPECTED_LOSS = 0.15
 _SINKHORN_STEPS = 30
 
 
@@ -63,6 +64,16 @@ def anchored(directions: Tensor, logits: Tensor, given: Tensor | None = None) ->
         seeds = pinned(evidence.softmax(dim=1))
         probabilities = pinned(spread(graph, seeds, _ANCHORED_SPREAD, _ANCHORED_HOPS))
     return probabilities
+
+
+def unless_overturned(propagated: Tensor, logits: Tensor) -> Tensor:
+    """The propagated labels, or the classifier's own if it expects those to be far less accurate.
+
+    Clusters that are classes settle its doubts. Others, such as backgrounds, undo its sure answers.
+    """
+    labels, probabilities = propagated.argmax(dim=1), logits.softmax(dim=1)
+    loss = probabilities.amax(dim=1) - probabilities[torch.arange(len(labels)), labels]
+    return logits.argmax(dim=1) if loss.mean() > _MOST_EXPECTED_LOSS else labels
 
 
 def _rarity(probabilities: Tensor) -> Tensor:

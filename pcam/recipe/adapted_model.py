@@ -15,6 +15,7 @@ from pcam.methods.base import Inference, Method, MethodSettings
 from pcam.model import OWN_INFERENCE, Classifier, ModelCard
 from pcam.recipe.backbones import PreparedBackbone, resized
 from pcam.recipe.finishing import finish
+from pcam.recipe.safe_changes import UNSAFE_CHANGES, unsafe_changes, without
 from pcam.recipe.training import Training, provenance
 from pcam.reference import ReferenceFeatures, ReferenceSettings
 from pcam.runtime import RuntimeSettings
@@ -54,16 +55,26 @@ def method_training(
 ) -> Training:
     assert task.target is not None
     backbone, judge = groundwork.own_backbone or groundwork.backbone, groundwork.judge
+    source = groundwork.source_model.card
+    unsafe = unsafe_changes(recipe.training.augmentation, task, source.classes, backbone, runtime)
     torch.manual_seed(seed)
     method = recipe.kind(_starting_vit(recipe, groundwork.source_model, backbone), recipe.settings)
     size = method.vit.patch_embed.img_size[0]
-    card = _card(recipe, groundwork.source_model.card, backbone, size, task, seed)
+    card = _card(recipe, source, backbone, size, task, seed)
+    card.provenance[UNSAFE_CHANGES] = unsafe
     if groundwork.teaching:
         card.provenance["parameters"]["teachers"] = groundwork.teaching.provenance
     pretrained = None if groundwork.own_backbone else backbone.untrained(size)
     whole = torch.from_numpy(judge.baseline.reference)
     loader = runtime.loader(card.preprocessing)
-    reference = ReferenceFeatures(task.target, loader, pretrained, groundwork.reference, whole)
+    reference = ReferenceFeatures(
+        task.target,
+        loader,
+        pretrained,
+        groundwork.reference,
+        whole,
+        source.provenance[UNSAFE_CHANGES],
+    )
 
     def score(inference: Inference) -> float:
         labels = inference.logits.argmax(dim=1).numpy()
@@ -72,7 +83,7 @@ def method_training(
     return Training(
         Classifier(method, card),
         replace(task, pretrained=pretrained, reference=reference, teacher=groundwork.teaching),
-        recipe.training,
+        without(unsafe, recipe.training),
         seed,
         runtime,
         groundwork.first_round,

@@ -1,14 +1,17 @@
 """A backbone that is ready to start from, however often a new ViT is wanted."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
+import torch
 from pydantic import Field, PositiveFloat
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from pcam.data.views import Preprocessing
+from pcam.devices import has_bfloat16
 from pcam.settings import Settings
 from pcam.vit.architecture import Architecture, add_head, create_vit
 from pcam.vit.backbone import BackboneSettings, load_backbone
@@ -49,6 +52,14 @@ class PreparedBackbone:
             vit.load_state_dict(self.weights())
         add_head(vit, classes, self.card.architecture.options.neck)
         return vit
+
+    def identity(self, device: torch.device) -> list[object]:
+        """All that decides its pretrained features of an image."""
+        weights = hashlib.sha256()
+        for _, weight in sorted(self.weights().items()):
+            weights.update(weight.float().contiguous().numpy().data)
+        shape = self.card.model_dump(mode="json", include={"architecture", "preprocessing"})
+        return [weights.hexdigest(), shape, device.type, has_bfloat16(device)]
 
     def untrained(self, size: int | None = None) -> Callable[[], nn.Module] | None:
         """Makes the pretrained ViT when first called, as most methods never need it."""

@@ -1,16 +1,14 @@
 """A domain's reference features. A backbone sees each image once on a machine."""
 
-import hashlib
 from collections.abc import Iterator
 
 from torch import Tensor
 
 from pcam.data.feature_cache import FeatureCache
 from pcam.data.image_set import ImageSet
-from pcam.devices import has_bfloat16
 from pcam.progress import track
 from pcam.recipe.backbones import PreparedBackbone
-from pcam.reference import VIEWS, ReferenceFeatures, ReferenceSettings
+from pcam.reference import ReferenceFeatures, ReferenceSettings
 from pcam.runtime import RuntimeSettings
 
 _IMAGES_A_FILE = 8192
@@ -22,26 +20,16 @@ def domain_reference(
     settings: ReferenceSettings,
     runtime: RuntimeSettings,
 ) -> Tensor:
+    """(images, views, width). Each task takes `mean_of_views` of those that suit its classes."""
     loader, pretrained = runtime.loader(backbone.card.preprocessing), backbone.untrained()
     if pretrained is None:  # thumbnails are not worth keeping
-        return ReferenceFeatures(images, loader, None)()
+        return ReferenceFeatures(images, loader, None).each_view()
 
     def compute(missing: Tensor) -> Iterator[Tensor]:
         parts = missing.split(_IMAGES_A_FILE)
         for rows in track(parts, "reference features", len(parts)):
-            yield ReferenceFeatures(images.select(rows.tolist()), loader, pretrained, settings)()
+            chosen = images.select(rows.tolist())
+            yield ReferenceFeatures(chosen, loader, pretrained, settings).each_view()
 
-    identity = [
-        _weights_hash(backbone),
-        backbone.card.model_dump(mode="json", include={"architecture", "preprocessing"}),
-        VIEWS[: settings.views],
-        (loader.device.type, has_bfloat16(loader.device)),  # these decide the precision
-    ]
+    identity = [*backbone.identity(loader.device), settings.views]
     return FeatureCache(__name__, identity).complete(images.pixel_hashes(), compute)
-
-
-def _weights_hash(backbone: PreparedBackbone) -> str:
-    found = hashlib.sha256()
-    for _, weight in sorted(backbone.weights().items()):
-        found.update(weight.float().contiguous().numpy().data)
-    return found.hexdigest()

@@ -16,6 +16,7 @@ from pcam.methods.base import MethodSettings
 from pcam.methods.source_only import SourceOnly
 from pcam.model import Classifier, ModelCard
 from pcam.recipe.backbones import PreparedBackbone
+from pcam.recipe.safe_changes import UNSAFE_CHANGES, unsafe_changes, with_reference_views, without
 from pcam.recipe.training import Training, provenance
 from pcam.runtime import RuntimeSettings
 from pcam.training.settings import TrainingSettings
@@ -48,6 +49,8 @@ def source_training(
     seed: int,
     runtime: RuntimeSettings,
 ) -> Training:
+    tried = with_reference_views(settings.augmentation)
+    unsafe = unsafe_changes(tried, task, list(classes), backbone, runtime)
     torch.manual_seed(seed)
     vit = backbone.new_vit(len(classes))
     freeze(vit, settings.frozen_blocks)
@@ -67,5 +70,8 @@ def source_training(
         provenance=provenance(seed, parameters, {"source": digest(task.source.hashes)}),
     )
     card.provenance["starting_weights"] = backbone.card.starting_weights
+    card.provenance[UNSAFE_CHANGES] = unsafe
     without_target = Task(task.source, task.source_labels)
-    return Training(Classifier(method, card), without_target, settings, seed, runtime)
+    return Training(
+        Classifier(method, card), without_target, without(unsafe, settings), seed, runtime
+    )

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from pcam.data.hints import NO_LABEL, Hints, Rows, hinted_labels
 from pcam.pseudo_labels.few_labels import moments, target_moments
-from pcam.pseudo_labels.propagation import anchored, class_directions
+from pcam.pseudo_labels.propagation import anchored, class_directions, unless_overturned
 from pcam.teachers.corrections import Corrections
 from pcam.teachers.evidence import Evidence, added
 from pcam.teachers.heads import Head, class_shares, fit_head, probe
@@ -49,7 +49,7 @@ def fuse(
             return corrections.probabilities(rows, logits[rows]).argmax(dim=1)
         directions = class_directions([each.target[rows] for each in evidence], len(fused.bias))
         given = hints.labels[rows] if hints else None
-        return anchored(directions, logits[rows], given).argmax(dim=1)
+        return unless_overturned(anchored(directions, logits[rows], given), logits[rows])
 
     guessed = hinted_labels(hints, guess)
     usable = guessed != NO_LABEL

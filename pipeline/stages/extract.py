@@ -1,6 +1,10 @@
 """The source model's features and probabilities for both domains."""
 
+import torch
+
 from pcam.model import load
+from pcam.recipe.safe_changes import UNSAFE_CHANGES
+from pcam.reference import mean_of_views
 
 from ..store import layout
 from ..store.domains import source_labels
@@ -17,12 +21,16 @@ def run(stage: Stage, source: str, target: str, seed: int) -> None:
     loader = runtime_of(stage).loader(model.card.preprocessing)
     method, folder = model.method.to(loader.device), layout.features(source, target, seed)
 
+    def reference(domain: str) -> torch.Tensor:
+        views = DomainReference(stage.input(layout.reference(domain))).each_view()
+        return mean_of_views(torch.from_numpy(views), model.card.provenance[UNSAFE_CHANGES])
+
     inference = method.predict_domain(task.source, loader)
     SourceFeatures.write(
         folder,
         features=inference.features,
         probabilities=inference.probabilities,
-        reference=DomainReference(stage.input(layout.reference(source))).reference[rows],
+        reference=reference(source)[rows],
         label=task.source_labels,
         row=rows,
     )
@@ -32,5 +40,5 @@ def run(stage: Stage, source: str, target: str, seed: int) -> None:
         folder,
         features=inference.features,
         probabilities=inference.probabilities,
-        reference=DomainReference(stage.input(layout.reference(target))).reference,
+        reference=reference(target),
     )

@@ -12,4 +12,5 @@ from ..training.processes import runtime_of
 def run(stage: Stage, name: str) -> None:
     images, backbone = read_images(stage, name), read_backbone(stage)
     features = domain_reference(images, backbone, reference_settings(stage), runtime_of(stage))
-    DomainReference.write(layout.reference(name), reference=features)
+    views = [features.shape[1]] * len(features)
+    DomainReference.write(layout.reference(name), reference=features.flatten(1), views=views)

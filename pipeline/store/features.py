@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from .tables import Column, Table
 
 
@@ -9,9 +11,16 @@ class DomainReference(Table):
     """Features that no candidate has trained. Its file has the domain's name."""
 
     reference = Column()
+    """Those of each view, side by side."""
+    views = Column()
+    """Their number. Released workspaces lack it, and have only their mean."""
 
     def __init__(self, place: Path) -> None:
         self.file = place
+
+    def each_view(self) -> np.ndarray:
+        views = self.views[0] if self.has("views") else 1
+        return self.reference.reshape(len(self.reference), views, -1)
 
 
 class SourceFeatures(Table):

@@ -56,3 +56,13 @@ def test_the_targets_neighbourhoods_mend_a_shift():
         for scores in (fusion.probabilities, fusion.adapted(evidence.target))
     )
     assert (before >= 3, after) == (True, 0)
+
+
+def test_clusters_that_are_no_classes_do_not_overturn_sure_probes():
+    """The target's backgrounds are far stronger than its classes, and one goes with each mostly."""
+    labels, random = torch.arange(2).repeat_interleave(12), torch.Generator().manual_seed(0)
+    source, target = F.one_hot(labels, 8) + 0.02 * torch.randn(2, 24, 8, generator=random)
+    background = torch.where(torch.arange(24) % 3 == 0, 1 - labels, labels)
+    target = F.normalize(target + 3 * F.one_hot(4 + background, 8))
+    evidence = Evidence(F.normalize(source), target, None)
+    assert fuse([evidence], labels).adapted(target).argmax(dim=1).tolist() == labels.tolist()
