@@ -55,14 +55,14 @@ def serving(python, model, folder, **variables):
 
 
 @contextmanager
-def listening(command, folder, **variables):
+def listening(command, folder, host="127.0.0.1", **variables):
     """Gives the server's address, once it answers."""
     with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
+        probe.bind((host, 0))
         port = probe.getsockname()[1]
-    address = f"http://127.0.0.1:{port}"
+    address = f"http://{host}:{port}"
     with subprocess.Popen(
-        [*command, "--host=127.0.0.1", f"--port={port}"],
+        [*command, f"--host={host}", f"--port={port}"],
         cwd=folder,
         env=environment(**variables),
         start_new_session=True,

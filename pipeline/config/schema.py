@@ -45,6 +45,8 @@ class TrackingSettings(Settings):
     experiment: str = Field(default="pcam", min_length=1)
     uri: str | None = None
     live: bool = True
+    send_images: bool = Field(default=False, strict=True)
+    """Thumbnails of the user's images go also to an MLflow that may be on another machine."""
 
 
 class Params(Experiment):

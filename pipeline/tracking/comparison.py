@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from statistics import fmean, stdev
 
 from .naming import differing
@@ -55,4 +56,6 @@ def saved_view(runs: Iterable[tuple[Mapping[str, str], Values]], created: int) -
         "columnOrder": ["0", _NAME_COLUMN, *columns, "runDateAndNestInfo", "duration"],
         "columnWidths": dict.fromkeys(columns, 130) | {_NAME_COLUMN: 330, columns[0]: 170},
     }
-    return json.dumps({"name": "Best settings", "createdAt": created, "state": json.dumps(state)})
+    # Escaped twice over, keys in other scripts would outgrow the tag.
+    as_json = partial(json.dumps, ensure_ascii=False)
+    return as_json({"name": "Best settings", "createdAt": created, "state": as_json(state)})

@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 from itertools import count
 
 from ..store.layout import Run
+from .accepted_text import as_name
 
 FIRST = "first"
 """In the place of the changes, for the settings that the others are compared with."""
-_SHOWN, _LONGEST_VALUE = 3, 24
+_SHOWN, _LONGEST_VALUE, _LONGEST_NAME = 3, 24, 250
 
 
 def changes(parameters: Mapping[str, str], first: Mapping[str, str]) -> str:
@@ -31,7 +32,8 @@ def run_name(run: Run, changed: str, taken: Collection[str]) -> str:
     """A number sets apart what the settings do not, such as a run of edited code."""
     name = run.title if changed == FIRST else run._replace(method=f"{run.method} [{changed}]").title
     names = (name if number == 1 else f"{name} #{number}" for number in count(1))
-    return next(each for each in names if each not in taken)
+    accepted = (as_name(each, _LONGEST_NAME) for each in names)
+    return next(each for each in accepted if each not in taken)
 
 
 def _shortened(value: str) -> str:

@@ -21,6 +21,10 @@ from .failures import explain, may_pass, without_passwords
 from .tracker import Tracker, exclusive, tracking_uri
 
 _OWN = "mlflow.db"
+_IMAGES_LEFT_OUT = (
+    "Its pages lack the thumbnails of your images, as it may keep them on another machine. To "
+    "send them, set tracking.send_images to true."
+)
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +43,7 @@ def publish(params: Mapping[str, Any]) -> str:
                 sent += _send(tracker, run_ids[result.run], result, first_seed)
             _set_means(tracker, results, run_ids)
             page = tracker.save_view()
+            left_out = not all(map(tracker.takes_images, run_ids.values()))
             best = (r.run for r in results if r.recommended and r.run.seed == first_seed)
             aliases = _register(tracker, {run: run_ids[run] for run in best}, where)
     except Exception as error:  # MLflow passes on the errors of HTTP, SQL and artifact stores
@@ -47,7 +52,8 @@ def publish(params: Mapping[str, Any]) -> str:
             "workspace."
         ) from None
     counts = f"MLflow has {len(results)} runs of this workspace, {sent} of them just sent"
-    lines = [f"{counts}, at {where}.", *(f"Recommended: {each}" for each in aliases)]
+    lines = [f"{counts}, at {where}.", *[_IMAGES_LEFT_OUT] * left_out]
+    lines += [f"Recommended: {each}" for each in aliases]
     if where.startswith("http"):
         lines.append(f"Best settings: {where.rstrip('/')}/{page}")
     elif where == _OWN:
@@ -98,7 +104,8 @@ def _send(tracker: Tracker, run_id: str, result: Result, illustrated_seed: int) 
     # A source model keeps its run when only its temperature or its unknown head changes.
     refinished = run.method == layout.BASELINE and ModelFacts.of(run.model).temperature
     cards = [run.model / "model.json"] if refinished else []
-    edition = digest([*judged, [*map(file_hash, [*figures, *cards])]])
+    left_out = [] if tracker.takes_images(run_id) else ["thumbnails"]
+    edition = digest([*judged, [*map(file_hash, [*figures, *cards])], *left_out])
     before = tracker.published(run_id)
     if before == edition:
         return False

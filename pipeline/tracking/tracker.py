@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -31,6 +30,7 @@ from ..store.params import lookup
 from ..store.results import tracking_key
 from ..store.runs import Points, RunOrigin
 from ..store.shared_weights import link_or_copy
+from .accepted_text import as_key, as_name, as_parameters, as_value
 from .comparison import (
     DVC_EXPERIMENT,
     FIRST_SEED,
@@ -44,10 +44,12 @@ from .logged_model import WEIGHTS, write_logged_model
 from .moved_store import follow_move
 from .naming import changes, run_name
 from .registry import model_name, recommend
+from .thumbnails import names_this_machine, without_thumbnails
 
 _TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _STORE, _ARTIFACTS = "mlflow.db", "mlartifacts"
 _KEY, _TRAINING, _PUBLISHED = "pcam.key", "pcam.training", "pcam.published"
+_LONGEST_EXPERIMENT_NAME = 500
 
 logging.getLogger("mlflow").setLevel(logging.CRITICAL)  # it logs tracebacks of what it raises
 logging.getLogger("alembic").setLevel(logging.ERROR)
@@ -70,13 +72,17 @@ class Tracker:
     """Create and use it within `exclusive`."""
 
     def __init__(self, params: Mapping[str, Any]) -> None:
-        uri, name = tracking_uri(params), lookup(params, "tracking.experiment") or "pcam"
+        uri, name = tracking_uri(params), lookup(params, "tracking.experiment") or ""
+        name = as_name(name, _LONGEST_EXPERIMENT_NAME) if name.strip() else "pcam"
         if (uri or "").partition(":")[0] == "databricks" and not name.startswith("/"):
             raise UserError(
                 f"Databricks takes only a path as an experiment's name, not '{name}'. Set "
                 f"tracking.experiment to one such as /Users/YOUR_EMAIL/{name}."
             )
         self._name = name
+        self._is_local = uri is None or names_this_machine(uri)
+        # Nothing has checked these settings, and YAML reads `no` as text.
+        self._sends_images = lookup(params, "tracking.send_images") is True
         self._client = mlflow.MlflowClient(uri or own_store())
         experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
@@ -98,7 +104,7 @@ class Tracker:
         # The source model has no recipe, and MLflow's plots invent a value for a missing one.
         recipe = {"base": run.method, "resolution": 1.0}
         given = origin.parameters | {"images": origin.data}
-        values = {k: str(v) for k, v in (run._asdict() | recipe | dict(_flatten(given))).items()}
+        values = as_parameters((run._asdict() | recipe).items()) | as_parameters(_flatten(given))
         found = self._search({_KEY: key})
         existing = found[0] if found else self._create(run, key, values)
         new = [Param(k, v) for k, v in values.items() if k not in existing.data.params]
@@ -114,7 +120,7 @@ class Tracker:
         changed = changes(parameters, next(filter(None, comparable), parameters))
         tags |= {_KEY: key, SETTINGS: changed}
         if experiment := os.environ.get("DVC_EXP_NAME"):
-            tags[DVC_EXPERIMENT] = experiment
+            tags[DVC_EXPERIMENT] = as_value(experiment)
         name = run_name(run, changed, {each.info.run_name for each in earlier})
         return self._client.create_run(self._experiment, tags=tags, run_name=name)
 
@@ -131,7 +137,7 @@ class Tracker:
             for metric in self._client.get_metric_history(run_id, name)
         }
         now = int(time.time() * 1000)
-        new = [Metric(name, value, now, step) for step, name, value in points]
+        new = [Metric(as_key(name), value, now, step) for step, name, value in points]
         new = [metric for metric in new if (metric.step, metric.key) not in logged]
         if new:
             self._client.log_batch(run_id, metrics=new)
@@ -155,15 +161,27 @@ class Tracker:
         run = self._client.get_run(run_id)
         return run.data.tags.get(_PUBLISHED) if run.info.status == "FINISHED" else None
 
+    def takes_images(self, run_id: str) -> bool:
+        """Unless the settings say so, only a local store does whose files we write ourselves.
+
+        Even on loopback, a server that is handed files may be a tunnel, or pass them to a bucket.
+        """
+        return self._sends_images or (self._is_local and self._folder_of(run_id) is not None)
+
+    def _folder_of(self, run_id: str) -> Path | None:
+        return _local_folder(self._client.get_run(run_id).info.artifact_uri)
+
     def add_files(self, run_id: str, paths: Iterable[Path], folder: str | None = None) -> None:
+        whole = self.takes_images(run_id)
         with tempfile.TemporaryDirectory() as scratch:
             for path in paths:  # copied, as links to DVC's cache would stay read-only there
-                shutil.copyfile(path, Path(scratch, path.name))
+                content = path.read_bytes() if whole else without_thumbnails(path.read_bytes())
+                Path(scratch, path.name).write_bytes(content)
             self._client.log_artifacts(run_id, scratch, folder)
 
     def add_model(self, run_id: str, folder: Path) -> None:
         weights = folder / WEIGHTS
-        artifacts = _local_folder(self._client.get_run(run_id).info.artifact_uri)
+        artifacts = self._folder_of(run_id)
         with tempfile.TemporaryDirectory() as scratch, _time_to_store(weights):
             place = "model" / write_logged_model(folder, Path(scratch, "model"))
             if artifacts:
@@ -196,7 +214,7 @@ class Tracker:
 
     def recommend(self, run: layout.Run, run_id: str) -> str:
         """Puts the task's alias on this run's model, and returns the alias's address."""
-        return recommend(self._client, model_name(self._name, run), run_id, run.title)
+        return recommend(self._client, model_name(self._client, self._name, run), run_id, run.title)
 
     def finish(
         self,
@@ -211,7 +229,7 @@ class Tracker:
         self._client.log_batch(
             run_id,
             metrics=[Metric(k, v, now, step) for k, v in metrics.items() if before.get(k) != v],
-            tags=[RunTag(key, value) for key, value in {**tags, _PUBLISHED: edition}.items()],
+            tags=[RunTag(k, as_value(v)) for k, v in {**tags, _PUBLISHED: edition}.items()],
         )
         self._client.set_terminated(run_id)
 

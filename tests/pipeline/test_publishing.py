@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import sys
@@ -11,16 +12,21 @@ from statistics import mean, stdev
 import numpy as np
 import pytest
 import requests
+from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from pcam.evaluation.scoring import score
 from pcam.formats import write_json
 from pcam.hashing import digest
+from pipeline.reporting.figures.drawing import Chart
+from pipeline.reporting.figures.galleries import Card, Gallery
+from pipeline.reporting.markup import render
 from pipeline.store import layout
 from pipeline.store.evaluations import EVALUATION_FILE, Evaluation
 from pipeline.store.runs import RUN_FILE, Curves, LiveHeader, RunRecord
 from pipeline.store.verdicts import Verdict, Verdicts
 from tests.browser import FLAGS
+from tests.hosts import two_hosts
 from tests.servers import listening
 from tests.stores import command, refusal
 from tests.workspaces import call, dvc, mlflow_runs, preloaded_python
@@ -29,6 +35,9 @@ pytestmark = pytest.mark.xdist_group("publishing")
 
 ALIAS, PASSWORD = "models:/pcam-a-to-b@recommended", "a long secret password"
 RUN = layout.Run("a", "b", "pcam", 0)
+MARK_OF_CORN = digest("training.descriptions.Corn_(maize)")[:8]
+CHART = Chart("losses", "Losses", "", b"<svg/>")
+CARD = Card([Image.new("RGB", (8, 8), "red")], "red, 50%", ["0001.png"])
 
 
 def write_results(accuracies=(50,), images="some", code="", experiment="pcam", **training):
@@ -211,6 +220,193 @@ def test_a_deleted_experiment_is_named_with_a_remedy_that_works(workspace, capsy
     call(preloaded_python(), "-P", "-m", *remedy)
     command("publish")
     assert "1 runs of this workspace, 0 of them just sent" in capsys.readouterr().out
+
+
+AWKWARD_NAMES = [
+    *("Corn_(maize)", "Corn_[maize]", "Corn__maize_", "Pepper,_bell", "it's", "`", "a\nb", "a\0b"),
+    *("", ".", "..", "../up", "a//b", "a/b", "a/./b", "a/../b", "/a", "a/", "ok: a-b.c"),
+    *("猫", "बिल्ली", "🐈", "🐕", "x" * 300, "x" * 301, "x" * 150 + "y" + "x" * 150),
+]
+
+
+@pytest.fixture(params=["own store", pytest.param("server", marks=pytest.mark.cluster)])
+def any_client(request, workspace):
+    import mlflow
+
+    if request.param == "server":
+        return request.getfixturevalue("client")
+    return mlflow.MlflowClient(f"sqlite:///{workspace / 'mlflow.db'}")
+
+
+def runs_of(client, experiment):
+    """The oldest first."""
+    return client.search_runs([client.get_experiment_by_name(experiment).experiment_id])[::-1]
+
+
+def test_any_class_name_keeps_its_own_description(any_client, capsys):
+    names = [*AWKWARD_NAMES, *(f"({number})" for number in range(120))]
+    described = {name: f"about {number}" for number, name in enumerate(names)}
+    for _ in range(2):
+        publish(experiment="described", descriptions=described)
+    said = capsys.readouterr().out
+    assert "0 of them just sent" in said
+    (run,) = runs_of(any_client, "described")
+    alias = any_client.get_model_version_by_alias("described-a-to-b", "recommended")
+    assert (alias.run_id, run.info.status) == (run.info.run_id, "FINISHED")
+    keys = {value: key for key, value in run.data.params.items() if value.startswith("about")}
+    assert keys.keys() == set(described.values())
+    for name in ("Corn__maize_", "", "..", "a/b", "ok: a-b.c", "猫"):
+        assert keys[described[name]] == f"training.descriptions.{name}"
+    assert keys["about 0"] == f"training.descriptions.Corn__maize_-{MARK_OF_CORN}"
+
+
+def test_settings_that_want_one_key_all_keep_their_values(workspace):
+    taken = f"Corn__maize_-{MARK_OF_CORN}"
+    publish(descriptions={"Corn_(maize)": "1st", taken: "2nd", "a": {"b": "3rd"}, "a.b": "4th"})
+    (run,) = mlflow_runs(workspace)[1]
+    found = {k.split(".", 2)[2]: v for k, v in run.data.params.items() if "descriptions" in k}
+    assert sorted(found.values()) == ["1st", "2nd", "3rd", "4th"]
+    assert (found[taken], found["a.b"]) == ("2nd", "4th")
+
+
+def test_any_loss_name_keeps_its_own_curve_which_is_sent_once(any_client):
+    from pipeline.tracking.tracker import Tracker
+
+    write_results(experiment="curves")
+    steps, numbers = range(50), range(len(AWKWARD_NAMES))
+    points = [(s, f"loss/{AWKWARD_NAMES[n]}", float(n)) for s in steps for n in numbers]
+    live = Tracker({"tracking": {"experiment": "curves"}})
+    run_id = live.open(RUN, RunRecord.read(RUN.record / RUN_FILE))
+    live.add_points(run_id, points[:100])
+    step, name, value = map(list, zip(*points, strict=True))
+    Curves.write(RUN.record, step=step, name=np.array(name, object), value=value)
+    command("publish")
+    keys = [key for key in any_client.get_run(run_id).data.metrics if key.startswith("loss/")]
+    curves = ([(m.value, m.step) for m in any_client.get_metric_history(run_id, k)] for k in keys)
+    assert sorted(map(sorted, curves)) == [[(n, s) for s in steps] for n in numbers]
+
+
+def test_long_or_unstorable_text_is_sent_and_is_no_change_of_settings(any_client, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRUNCATE_LONG_VALUES", "false")
+    texts = {"long": "x" * 7000, "odd": "caf\udce9\0"}
+    publish(experiment="values", **texts)
+    publish(experiment="values", lr=0.2, **texts)
+    first, second = runs_of(any_client, "values")
+    found = [first.data.params[f"training.{name}"] for name in texts]
+    assert found == ["x" * 6000, r"caf\udce9\x00"]
+    assert second.data.tags["settings"] == "training.lr=0.2"
+
+
+def test_names_and_the_view_fit_their_columns(workspace, capsys):
+    import mlflow
+
+    long = {letter * 241: 1 for letter in "猫犬鳥魚"}
+    for settings in ({}, long, long | {"code": "edited"}):
+        publish(experiment="e" * 600, **settings)
+    client = mlflow.MlflowClient(f"sqlite:///{workspace / 'mlflow.db'}")
+    (experiment,) = client.search_experiments(filter_string="name LIKE 'eee%'")
+    names = [run.info.run_name for run in runs_of(client, experiment.name)]
+    assert [(len(name), name.rpartition(", ")[2]) for name in names[1:]] == [
+        (250, "seed 0"),
+        (250, "seed 0 #2"),
+    ]
+    (model,) = client.search_registered_models()
+    assert (len(experiment.name), len(model.name)) == (500, 256)
+    assert f"models:/{model.name}@recommended" in capsys.readouterr().out
+
+
+def test_experiments_whose_names_clean_alike_keep_their_own_models(any_client, capsys):
+    addresses = {}
+    for experiment in ("corn (v2)", "corn [v2]") * 2:
+        publish(experiment=experiment, code=experiment)
+        (address,) = re.findall(r"models:/\S+", capsys.readouterr().out)
+        assert addresses.setdefault(experiment, address) == address
+    assert addresses["corn (v2)"] == "models:/corn-v2--a-to-b@recommended"
+    for experiment, address in addresses.items():
+        name = address.removeprefix("models:/").partition("@")[0]
+        (run,) = runs_of(any_client, experiment)
+        assert any_client.get_model_version_by_alias(name, "recommended").run_id == run.info.run_id
+
+
+def publish_pages(experiment, **tracking):
+    """With a chart and a thumbnail in the figures and in the report. Returns the two pages."""
+    write_results(experiment=experiment)
+    params = json.loads(layout.PARAMS.read_text())
+    layout.PARAMS.write_text(json.dumps(params | {"tracking": params["tracking"] | tracking}))
+    pages = [layout.figures("a", "b") / "pcam/figures.html", layout.REPORTS / "index.html"]
+    content = {"charts": [CHART], "galleries": [Gallery("Doubts", "", [CARD])]}
+    for page in pages:
+        page.parent.mkdir(parents=True, exist_ok=True)
+        render("figures.html.jinja", page, title="Figures", **content)
+    command("publish")
+    return [page.read_text() for page in pages]
+
+
+def pages_in(client, experiment):
+    (run,) = runs_of(client, experiment)
+    names = ("figures/figures.html", "index.html")
+    return [Path(client.download_artifacts(run.info.run_id, name)).read_text() for name in names]
+
+
+def check_that_only_the_thumbnails_are_missing(client, experiment, originals):
+    (thumbnail,) = CARD.addresses
+    for sent, original in zip(pages_in(client, experiment), originals, strict=True):
+        before, after = original.split(thumbnail)
+        assert CHART.address in before
+        placeholder = sent.removeprefix(before).removesuffix(after)
+        assert re.fullmatch(r"data:image/svg\+xml;base64,[\w+/=]+", placeholder)
+
+
+def test_the_workspaces_own_store_keeps_the_thumbnails(workspace, capsys):
+    assert publish_pages("pcam") == pages_in(mlflow_runs(workspace)[0], "pcam")
+    assert "send_images" not in capsys.readouterr().out
+
+
+@pytest.mark.cluster
+def test_a_server_gets_thumbnails_only_while_the_setting_is_true(client, capsys):
+    check_that_only_the_thumbnails_are_missing(client, "private", publish_pages("private"))
+    assert "set tracking.send_images to true" in capsys.readouterr().out
+    assert publish_pages("private", send_images=True) == pages_in(client, "private")
+    assert "send_images" not in capsys.readouterr().out
+    pages = publish_pages("private", send_images="no")
+    check_that_only_the_thumbnails_are_missing(client, "private", pages)
+
+
+@pytest.mark.cluster
+def test_a_local_store_with_remote_artifacts_gets_no_thumbnails(
+    server, client, workspace, monkeypatch
+):
+    import mlflow
+
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    own = mlflow.MlflowClient(f"sqlite:///{workspace / 'mlflow.db'}")
+    own.create_experiment("pcam", f"{server}/api/2.0/mlflow-artifacts/artifacts/0/elsewhere")
+    check_that_only_the_thumbnails_are_missing(own, "pcam", publish_pages("pcam"))
+
+
+@pytest.mark.cluster
+def test_a_loopback_server_whose_files_we_write_keeps_the_thumbnails(client, tmp_path):
+    """As that of `pcam cluster up` is."""
+    client.create_experiment("beside", str(tmp_path / "files"))
+    assert publish_pages("beside") == pages_in(client, "beside")
+
+
+@pytest.mark.cluster
+def test_another_hosts_server_gets_no_thumbnails_through_a_shared_folder(workspace, monkeypatch):
+    import mlflow
+
+    start = [sys.executable, "-P", "-m", "mlflow", "server", "--workers=1", "--no-serve-artifacts"]
+    start += ["--backend-store-uri=sqlite:///mlflow.db", f"--default-artifact-root={workspace}/all"]
+    no_jobs = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with two_hosts() as (head, ours, obstacle):
+        if obstacle:
+            pytest.skip(obstacle)
+        monkeypatch.setenv("no_proxy", head.address)
+        with head.entered(), listening(start, workspace, head.address, **no_jobs) as address:
+            monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+            with ours.entered():
+                pages = publish_pages("pcam")
+                check_that_only_the_thumbnails_are_missing(mlflow.MlflowClient(), "pcam", pages)
 
 
 def lasting_refusal(capsys):
