@@ -3,12 +3,13 @@
 import base64
 import os
 import re
+import traceback
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from pcam.data.images import ImageError
+from pcam.data.images import ImageError, decode_image
 from pcam.errors import UserError
 from pcam.model import Classifier, load
 
@@ -16,6 +17,13 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 _REFUSE_PATHS = "PCAM_REFUSE_PATHS"
+# MLflow sets one as it launches its server and one as it builds the app. Databricks sets the last.
+_SERVER_VARIABLES = (
+    "__pyfunc_model_path__",
+    "_MLFLOW_IS_IN_SERVING_ENVIRONMENT",
+    "IS_IN_DB_MODEL_SERVING_ENV",
+)
+_SERVER_CODE = re.compile(r"/mlflow/pyfunc/\w*server|/mlserver_mlflow/")
 _SEND_IMAGES = "Give a table whose column `image` holds each image's file as base64 text."
 _OR_PATHS = "Give paths in a list or a column `path`, or base64 text in a column `image`."
 # A `data:` address is what a browser makes of a file, and encoders break lines.
@@ -32,7 +40,8 @@ class TableModel:
         from pandas import DataFrame
 
         paths, images = _columns(model_input)
-        given = [_chosen(row, *cells) for row, cells in enumerate(zip(paths, images, strict=True))]
+        rows, reads_paths = enumerate(zip(paths, images, strict=True)), not _refuses_paths()
+        given = [self._chosen(row, path, image, reads_paths) for row, (path, image) in rows]
         predictions = list(self.model.stream(given, on_error=_refuse))
         table = DataFrame([each[1:3] for each in predictions], columns=["label", "confidence"])
         if any(paths) or not any(images):
@@ -40,6 +49,30 @@ class TableModel:
         if self.model.card.unknown:
             table["unknown"] = [each.unknown for each in predictions]
         return table
+
+    def _chosen(self, row: int, path: Any, image: Any, reads_paths: bool) -> str | bytes:
+        """An image wins, but a table of paths may have names or numbers in a column `image`."""
+        content = _content(image)
+        if reads_paths and isinstance(path, str | os.PathLike) and not self._is_image(content):
+            if "\0" in (path := os.fspath(path)):
+                raise UserError(f"The path at position {row} holds a null character. {_OR_PATHS}")
+            return path
+        if content is not None:
+            return content
+        if isinstance(image, str):
+            raise UserError(f"The image at position {row} is not base64. {_SEND_IMAGES}")
+        if path is not None and not reads_paths:
+            raise UserError(f"This model refuses paths, as it runs in a server. {_SEND_IMAGES}")
+        raise UserError(f"There is no image at position {row}. {_remedy()}")
+
+    def _is_image(self, content: bytes | None) -> bool:
+        if content is None:
+            return False
+        try:
+            decode_image(content, "", self.model.card.decoding)
+        except ImageError:
+            return False
+        return True
 
 
 def _load_pyfunc(path: str) -> TableModel:
@@ -71,23 +104,14 @@ def _cells(column: Any) -> list[Any]:
     return [None if isna(each) or each == "" else each for each in flat]
 
 
-def _chosen(row: int, path: Any, image: Any) -> str | bytes:
-    """A path wins, as tables of paths may have a column `image` of other things."""
-    if isinstance(path, str | os.PathLike) and not _refuses_paths():
-        if "\0" in (path := os.fspath(path)):
-            raise UserError(f"The path at position {row} holds a null character. {_OR_PATHS}")
-        return path
-    if isinstance(image, bytes):
-        return image
-    if isinstance(image, str):
-        text = _NOT_CONTENT.sub("", image).rstrip("=")
-        try:
-            return base64.b64decode(text + "=" * (-len(text) % 4), "-_", validate=True)
-        except ValueError:
-            raise UserError(f"The image at position {row} is not base64. {_SEND_IMAGES}") from None
-    if path is not None and _refuses_paths():
-        raise UserError(f"This model refuses paths, as {_REFUSE_PATHS} is set. {_SEND_IMAGES}")
-    raise UserError(f"There is no image at position {row}. {_remedy()}")
+def _content(image: Any) -> bytes | None:
+    if not isinstance(image, str):
+        return image if isinstance(image, bytes) else None
+    text = _NOT_CONTENT.sub("", image).rstrip("=")
+    try:
+        return base64.b64decode(text + "=" * (-len(text) % 4), "-_", validate=True)
+    except ValueError:
+        return None
 
 
 def _refuse(error: ImageError) -> NoReturn:
@@ -97,8 +121,22 @@ def _refuse(error: ImageError) -> NoReturn:
 
 
 def _refuses_paths() -> bool:
+    """MLflow has no public sign of a server, so any one of several is enough.
+
+    It is asked at each call, since a server loads its model before it says what it is.
+    """
+    if _is_set(_REFUSE_PATHS):
+        return True
+    callers = (frame.f_code for frame, _ in traceback.walk_stack(None))
+    serving = {each.co_name for each in callers if _SERVER_CODE.search(each.co_filename)}
+    if serving == {"_predict"}:  # `mlflow models predict`, which mimics a server on a local file
+        return False
+    return bool(serving) or any(map(_is_set, _SERVER_VARIABLES))
+
+
+def _is_set(variable: str) -> bool:
     """Any value but a plain no counts, so that a misspelt yes does not open the disk."""
-    return os.environ.get(_REFUSE_PATHS, "").lower() not in ("", "0", "false")
+    return os.environ.get(variable, "").lower() not in ("", "0", "false")
 
 
 def _remedy() -> str:

@@ -208,7 +208,7 @@ def test_the_recommended_model_is_served_without_pcam_after_a_move(user, tmp_pat
     python = bare_environment(Path(run.info.artifact_uri, "model"), tmp_path / "env")
     aside = user.workspace.rename(user.home / "aside")
     try:
-        with serving(python, alias, moved, PCAM_REFUSE_PATHS="1") as post:
+        with serving(python, alias, moved) as post:
             answer = post({"dataframe_split": {"columns": ["image"], "data": [*zip(images)]}})
             refusal = post({"dataframe_records": [{"path": str(files[0])}]})
     finally:

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
@@ -16,8 +17,9 @@ import pytest
 from pcam.errors import UserError
 from pcam.model import Classifier, UnknownHead
 from pcam.serving import _load_pyfunc
+from tests.servers import listening, serving
 from tests.toy import toy_classifier, toy_method, write_domain
-from tests.workspaces import examples
+from tests.workspaces import ROOT, examples
 
 pytestmark = pytest.mark.xdist_group("logged")
 
@@ -114,9 +116,9 @@ def test_base64_may_be_wrapped_url_safe_unpadded_or_a_data_address(logged):
     assert table.to_dict("records") == close_to(logged.expected[:1] * 4)
 
 
-def test_rows_of_paths_and_of_images_mix(logged, post):
+def test_rows_of_paths_and_of_images_mix(logged):
     rows = [{"path": logged.paths[0]}, {"image": logged.images[1]}]
-    answer = post(json={"dataframe_records": rows}).json()["predictions"]
+    answer = logged.model.predict(pd.DataFrame(rows)).to_dict("records")
     assert answer[0].pop("path") == logged.paths[0]
     assert pd.isna(answer[1].pop("path"))
     assert answer == close_to(logged.expected[:2])
@@ -154,9 +156,14 @@ def test_an_image_in_the_wrong_place_is_sent_to_its_column(body, post):
     assert "column `image`" in answer.json()["message"]
 
 
-def test_refused_paths_tell_nothing_about_the_disk(logged, post, monkeypatch):
-    assert post(json={"inputs": logged.paths}).status_code == 200
-    monkeypatch.setenv("PCAM_REFUSE_PATHS", "yes")
+def test_an_image_wins_over_a_path_in_python_too(logged):
+    table = logged.model.predict({"path": logged.paths[1:], "image": logged.images[:2]})
+    assert table.drop(columns="path").to_dict("records") == close_to(logged.expected[:2])
+
+
+@pytest.mark.parametrize("setting", [{}, {"PCAM_REFUSE_PATHS": "0"}], ids=["no setting", "a no"])
+def test_refused_paths_tell_nothing_about_the_disk(setting, logged, post):
+    os.environ.update(setting)
     answers = set()
     for path in (logged.paths[0], str(logged.home), str(logged.home / "absent")):
         for body in ({"inputs": [path]}, {"dataframe_records": [{"path": path}]}):
@@ -166,6 +173,75 @@ def test_refused_paths_tell_nothing_about_the_disk(logged, post, monkeypatch):
     named = {"path": logged.paths[1], "image": logged.images[0]}
     (row,) = post(json={"dataframe_records": [named]}).json()["predictions"]
     assert [row] == close_to([{"path": logged.paths[1]} | logged.expected[0]])
+
+
+def check_that_only_images_are_read(send, logged):
+    answers = [send({"inputs": [path]}) for path in (logged.paths[0], "absent.png")]
+    assert [each.status_code for each in answers] == [400, 400]
+    assert answers[0].text == answers[1].text
+    assert "refuses paths" in answers[0].text
+    named = {"path": logged.paths[1], "image": logged.images[0]}
+    answer = send({"dataframe_records": [named]}).json()["predictions"]
+    assert answer == close_to([{"path": logged.paths[1]} | logged.expected[0]])
+
+
+@pytest.mark.cluster
+def test_mlflow_models_serve_refuses_paths_with_no_setting(logged):
+    with serving(Path(sys.executable), logged.home / "model", logged.home) as send:
+        check_that_only_images_are_read(send, logged)
+
+
+@pytest.mark.cluster
+def test_the_docker_images_command_refuses_paths_for_a_model_without_code(logged, tmp_path):
+    """Such a model names `pcam.serving`, and runs on the installed pcam."""
+    import mlflow
+    from mlflow.pyfunc.scoring_server import get_cmd
+
+    model, weights = str(tmp_path / "model"), str(logged.home / "0")
+    mlflow.pyfunc.save_model(model, "pcam.serving", weights, pip_requirements=["pcam"])
+    command, variables = get_cmd(model)
+    added = dict(variables.items() - os.environ.items())
+    start = [sys.executable, "-P", "-m", *command.split()]
+    with (
+        listening(start, tmp_path, PYTHONPATH=str(ROOT), **added) as address,
+        httpx.Client(base_url=address, timeout=300, trust_env=False) as client,
+    ):
+        check_that_only_images_are_read(lambda body: client.post("/invocations", json=body), logged)
+
+
+@pytest.mark.parametrize(
+    "variable",
+    [
+        "PCAM_REFUSE_PATHS",
+        "__pyfunc_model_path__",
+        "_MLFLOW_IS_IN_SERVING_ENVIRONMENT",
+        "IS_IN_DB_MODEL_SERVING_ENV",
+    ],
+)
+def test_one_variable_is_sign_enough_of_a_server(variable, logged, monkeypatch):
+    monkeypatch.setenv(variable, "true")
+    with pytest.raises(UserError, match="refuses paths"):
+        logged.model.predict(logged.paths)
+
+
+def test_a_call_from_the_servers_code_needs_no_variable(logged):
+    from mlflow.pyfunc.scoring_server import invocations
+
+    request, schema = json.dumps({"inputs": logged.paths}), logged.model.metadata.get_input_schema()
+    with pytest.raises(UserError, match="refuses paths"):
+        invocations(request, "application/json", logged.model, schema)
+
+
+def test_mlflow_models_predict_is_no_server(logged, tmp_path):
+    import mlflow
+
+    model, output = str(logged.home / "model"), tmp_path / "answer.json"
+    table = pd.DataFrame({"path": logged.paths})
+    with patch.object(sys, "path", [*sys.path]):
+        mlflow.models.predict(model, table, output_path=str(output), env_manager="local")
+    answer = json.loads(output.read_text())["predictions"]
+    assert [row.pop("path") for row in answer] == logged.paths
+    assert answer == close_to(logged.expected)
 
 
 def test_its_example_is_answered_as_its_signature_says(logged, post):
