@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -10,7 +11,9 @@ import pcam
 from pcam import export
 from pcam.data.decoding import Decoding
 from pcam.errors import UserError
+from pcam.model import Classifier, UnknownHead
 from tests.toy import COLOURS, toy_classifier, toy_method
+from tests.workspaces import examples
 
 FOCUSED = {"focus_at_prediction": True}
 
@@ -52,6 +55,22 @@ def test_onnx_predicts_as_the_model_does(name, family, settings, task, tmp_path)
     assert [COLOURS[label] for label in probabilities.argmax(axis=1)] == [p.label for p in expected]
     assert probabilities.max(axis=1) == pytest.approx([p.confidence for p in expected], abs=1e-4)
     assert boxes * [24, 20, 24, 20] == pytest.approx(np.array([p.box for p in expected]), abs=0.51)
+
+
+@pytest.mark.parametrize("bias", [None, 20], ids=["without unknown", "with unknown"])
+def test_the_docs_example_prints_the_models_answer(bias, task, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    plain = toy_classifier(toy_method("source_only"), "source_only")
+    head = bias and UnknownHead(weight=[0.1] * 16, bias=bias)
+    model = Classifier(plain.method, plain.card.model_copy(update={"unknown": head}))
+    export.export_onnx(model, Path("model.onnx"))
+    Path("unlabelled").mkdir()
+    pcam.read_image(task.target.paths[0]).save("unlabelled/0001.jpg")
+    (example,) = (each for each in examples("own-data.md") if "onnxruntime" in each)
+    exec(example, {})
+    (expected,) = model.predict("unlabelled/0001.jpg")
+    assert (expected.label == "(unknown)") == (bias == 20)
+    assert capsys.readouterr().out.splitlines()[-1] == expected.label
 
 
 def test_an_export_that_disagrees_replaces_nothing(tmp_path, monkeypatch):
