@@ -248,7 +248,9 @@ stages:
       - out/plan/reference.json
       - out/pretrained/${item.task.source}/${item.seed}
     outs:
-      - out/models/${item.task.source}/${item.task.target}/${item.method}/${item.seed}
+      # Not their folder, which DVC would remove with any file of the user's in it.
+      - out/models/${item.task.source}/${item.task.target}/${item.method}/${item.seed}/model.json
+      - out/models/${item.task.source}/${item.task.target}/${item.method}/${item.seed}/model.safetensors
       - out/runs/${item.task.source}/${item.task.target}/${item.method}/${item.seed}
 
   recommend:

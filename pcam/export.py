@@ -35,12 +35,28 @@ class _Graph(nn.Module):
         return outputs[: len(self.output_names)]
 
 
-def export_onnx(model: Classifier, path: Path) -> float:
-    """Write `path`, and return the largest difference from PyTorch's outputs."""
+def require_onnx() -> None:
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise UserError(
             "Export needs the `onnx` extra. Run `pip install onnx onnxruntime onnxscript`."
         )
+
+
+def is_exported(path: Path) -> bool:
+    """Whether `export_onnx` wrote the file."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        metadata = onnx.load(path, format="protobuf", load_external_data=False).metadata_props
+    except DecodeError:
+        return False
+    return {"format_version", "classes", "preprocessing"} <= {each.key for each in metadata}
+
+
+def export_onnx(model: Classifier, path: Path) -> float:
+    """Write `path`, and return the largest difference from PyTorch's outputs."""
+    require_onnx()
     graph = _Graph(model).cpu().eval()
     for name in ("torch.onnx", "onnxscript"):
         logging.getLogger(name).setLevel(logging.ERROR)

@@ -19,6 +19,7 @@ from pcam.data.given import GivenImage, GivenView, PathLike, each_image, view_of
 from pcam.data.images import ImageError
 from pcam.data.views import Preprocessing, normalise, within
 from pcam.errors import UserError
+from pcam.evaluation.seen_images import GIVEN_IMAGES, SOURCE_IMAGES, SeenImages
 from pcam.files import replacing
 from pcam.formats import read_json, write_json
 from pcam.hashing import file_hash
@@ -31,8 +32,8 @@ from pcam.vit.architecture import Architecture
 
 FORMAT_VERSION = 2
 """Version 1 lacks `decoding`, `temperature` and `unknown`, and reads as their defaults."""
-GIVEN_IMAGES, LEFT_OUT_SCORE = "given_images", "left_out_score"
-"""In a card's provenance: the hashes of the target images whose labels it trained on."""
+LEFT_OUT_SCORE = "left_out_score"
+"""In a card's provenance: how well it foresees each given label from the others."""
 OWN_INFERENCE = "own_inference"
 """In a card's provenance: its method, from outside the package, does not predict as a plain ViT."""
 _WEIGHTS_HASH = "weights_sha256"
@@ -62,6 +63,11 @@ class ModelCard(Settings):
     temperature: PositiveFloat = 1.0
     """The method's logits are divided by it."""
     unknown: UnknownHead | None = None
+
+    @property
+    def seen_images(self) -> SeenImages:
+        origin = self.provenance
+        return SeenImages(origin.get(GIVEN_IMAGES) or (), origin.get(SOURCE_IMAGES) or "")
 
 
 class _PredictionFields(NamedTuple):

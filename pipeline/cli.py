@@ -15,8 +15,10 @@ from .config.studies import study_names
 from .process.messages import plain_messages
 
 _IMAGES = "a folder of images or of class folders, a list file or a table"
-_MODEL = "a model folder, from the `model` column of reports/results.csv"
-_MODEL_OR_WORKSPACE = f"{_MODEL}, or a workspace, meaning its recommended model"
+_MODEL = (
+    "a model folder, from the `model` column of reports/results.csv, or a workspace, meaning its "
+    "recommended model"
+)
 
 
 class _Once(Action):
@@ -140,7 +142,7 @@ def _parser() -> ArgumentParser:
     check.add_argument("--json", dest="as_json", action="store_true", help="print all, as JSON")
 
     predict = _command(commands, "predict", "Classify images into a CSV file.")
-    predict.add_argument("model", metavar="MODEL", type=Path, help=_MODEL_OR_WORKSPACE)
+    predict.add_argument("model", metavar="MODEL", type=Path, help=_MODEL)
     predict.add_argument("path", metavar="PATH", type=Path, help=f"one image, or {_IMAGES}")
     predict.add_argument(
         "--out", metavar="FILE.csv", type=Path, required=True, help="gets path,label,confidence"
@@ -172,7 +174,7 @@ def _parser() -> ArgumentParser:
     _add_suggest(_command(commands, "suggest", "Pick the target images most worth labelling."))
 
     export = _command(commands, "export", "Write a model as ONNX, checked against PyTorch.")
-    export.add_argument("model", metavar="MODEL", type=Path, help=_MODEL_OR_WORKSPACE)
+    export.add_argument("model", metavar="MODEL", type=Path, help=_MODEL)
     export.add_argument(
         "--onnx", metavar="FILE", type=Path, required=True, help="the file to write"
     )

@@ -8,6 +8,8 @@ from pcam.settings import Fraction
 class DataSettings(Columns, Decoding):
     max_unreadable: Fraction
     class_mapping: dict[str, str]
+    labelled_at_random: bool = False
+    """Where only some of a target's images have labels, those were drawn at random."""
 
     @property
     def columns(self) -> Columns:

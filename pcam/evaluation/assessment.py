@@ -17,12 +17,14 @@ _CONFUSIONS_SHOWN = 10
 class LeftOut(BaseModel):
     unlabelled: int = 0
     trained_on: int = 0
+    source_copies: int = 0
     unreadable: int = 0
 
     def sentences(self) -> list[str]:
         reasons = {
             "without a label": self.unlabelled,
             "whose labels the model was trained on": self.trained_on,
+            "that the source has too": self.source_copies,
             "that cannot be read": self.unreadable,
         }
         return [f"Left out: {_images(n)} {reason}." for reason, n in reasons.items() if n]
@@ -106,6 +108,8 @@ class Assessment(BaseModel):
             f"Class mean: {self.mean_class_accuracy:.1f}%",
             *self.left_out.sentences(),
         ]
+        if self.left_out.unlabelled:
+            accuracy.append("These figures hold for all only if the labelled are a random sample.")
         parts = (accuracy, self._foreign(), self._confusions(), self._calibration())
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 

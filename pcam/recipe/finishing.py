@@ -13,8 +13,9 @@ from pcam.data.hints import NO_LABEL
 from pcam.data.loading import Loader
 from pcam.errors import UserError
 from pcam.evaluation.estimate import Beliefs
+from pcam.evaluation.seen_images import GIVEN_IMAGES, SOURCE_IMAGES, short_hashes
 from pcam.methods.base import Inference, Predictor
-from pcam.model import GIVEN_IMAGES, LEFT_OUT_SCORE, Classifier, UnknownHead
+from pcam.model import LEFT_OUT_SCORE, Classifier, UnknownHead
 from pcam.teachers.heads import fit_change
 from pcam.unknown import UNKNOWN
 
@@ -60,6 +61,8 @@ def finish(
 
         changes["unknown"] = unknown_head(known, target.features, hints.foreign)
     model.card = model.card.model_copy(update=ranks.from_first(changes))
+    inherited = model.card.provenance.get(SOURCE_IMAGES, "").split()
+    model.card.provenance[SOURCE_IMAGES] = short_hashes([*inherited, *(task.source.hashes or ())])
     if hints and hints.images:
         model.card.provenance[GIVEN_IMAGES] = hints.images
         if (score := model.method.left_out_score()) is not None:

@@ -2,8 +2,9 @@
 
 from collections.abc import Set
 
+from pcam.evaluation.seen_images import GIVEN_IMAGES, SOURCE_IMAGES
 from pcam.methods.base import Method
-from pcam.model import GIVEN_IMAGES, Classifier
+from pcam.model import Classifier
 
 
 def take_over(model: Classifier, earlier: Classifier, given: Set[str]) -> str | None:
@@ -21,4 +22,5 @@ def take_over(model: Classifier, earlier: Classifier, given: Set[str]) -> str | 
         return "trained on the labels of images that would now be scored"
     model.method.vit.load_state_dict(earlier.method.vit.state_dict())
     ours.provenance["parameters"]["start_from"] = theirs.provenance.get("weights_sha256")
+    ours.provenance[SOURCE_IMAGES] = theirs.provenance.get(SOURCE_IMAGES, "")
     return None

@@ -18,9 +18,11 @@ from pcam.devices import pick_device
 from pcam.errors import UserError
 from pcam.evaluation.assessment import Assessment, LeftOut
 from pcam.evaluation.scoring import UNLABELLED, score, true_numbers
-from pcam.model import GIVEN_IMAGES, Classifier, load
+from pcam.model import Classifier, load
 from pcam.progress import track
 from pcam.settings import parse
+
+from ..store.recommended import model_folder
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,7 @@ def run(
     path_column: list[str] | None = None,
 ) -> None:
     columns = parse(Columns, {"label_column": label_column, "path_column": path_column})
-    classifier = load(model).to(pick_device(device))
+    classifier = load(model_folder(model)).to(pick_device(device))
     check_columns([path], columns)
     listing = find_images(path, columns)
     for note in listing.notes:
@@ -56,13 +58,14 @@ def run(
             f"{_some(labels)}, and the model has {_some(classes)}. Label images of those classes, "
             "by those names."
         )
-    given = set(classifier.card.provenance.get(GIVEN_IMAGES) or ())
-    unseen = [row for row, entry in enumerate(labelled) if not _is_among(entry.path, given)]
+    seen, hashes = classifier.card.seen_images, [_hash(entry.path) for entry in labelled]
+    unseen = [row for row, sha256 in enumerate(hashes) if sha256 not in seen]
     read, probabilities = _predict(classifier, [labelled[row] for row in unseen], batch_size)
     rows = [unseen[place] for place in read]
     left_out = LeftOut(
         unlabelled=len(entries) - len(labelled),
-        trained_on=len(labelled) - len(unseen),
+        trained_on=sum(map(seen.is_given, hashes)),
+        source_copies=sum(map(seen.is_source, hashes)),
         unreadable=len(unseen) - len(rows),
     )
     scores = score(truth[rows], probabilities, len(classes))
@@ -77,11 +80,11 @@ def run(
     print(json.dumps(found.model_dump(), indent=2) if as_json else found.text())
 
 
-def _is_among(path: Path, hashes: set[str]) -> bool:
+def _hash(path: Path) -> str:
     try:
-        return bool(hashes) and hashlib.sha256(read_bytes(path)).hexdigest() in hashes
+        return hashlib.sha256(read_bytes(path)).hexdigest()
     except ImageError:  # reported when it is decoded
-        return False
+        return ""
 
 
 def _predict(

@@ -2,6 +2,7 @@
 
 import csv
 import logging
+import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -22,6 +23,10 @@ from pcam.unknown import UNKNOWN
 
 from ..reporting.spreadsheet import path_cell, text_cell
 from ..store.recommended import model_folder
+from .overwriting import refuse_to_overwrite
+
+_COLUMNS, _BOX = ["path", "label", "confidence"], ["left", "top", "right", "bottom"]
+_PROBABILITY = re.compile(r"[01]\.\d{6}|nan")
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +41,9 @@ def run(
     probabilities: bool = False,
     path_column: list[str] | None = None,
 ) -> None:
-    if out.is_dir() or out.resolve() == path.resolve():
+    if out.resolve() == path.resolve():
         raise UserError(f"--out cannot be {out}. Name a CSV file other than the input.")
+    refuse_to_overwrite(out, "--out", _holds_predictions)
     chosen = parse(Columns, {"path_column": path_column})
     check_columns([path], chosen)
     classifier = load(model_folder(model)).to(pick_device(device))
@@ -63,9 +69,7 @@ def run(
 
     with _opened(out) as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(
-            ["path", "label", "confidence", *["left", "top", "right", "bottom"] * boxes, *columns]
-        )
+        writer.writerow([*_COLUMNS, *_BOX * boxes, *columns])
         for each in track(classifier.stream(paths(), batch_size, skip), "predicting"):
             name, box = path_cell(waiting.popleft().name), each.box if boxes else ()
             chances = (f"{each.probabilities[answer]:.6f}" for answer in columns.values())
@@ -74,6 +78,17 @@ def run(
         if not written:
             raise UserError(f"{path} holds no readable image. `pcam check` shows what is there.")
     log.info("Wrote %d predictions to %s. Skipped %d files.", written, out, skipped)
+
+
+def _holds_predictions(path: Path) -> bool:
+    """A spreadsheet, in which someone may have corrected them, writes numbers in another way."""
+    with path.open(newline="", encoding="utf-8") as file:
+        rows = csv.reader(file)
+        header = next(rows)
+        added = (name for name in header[3:] if not name.startswith("probability_"))
+        if header[:3] != _COLUMNS or not set(added) <= {*_BOX, "unknown"}:
+            return False
+        return all(len(row) == len(header) and _PROBABILITY.fullmatch(row[2]) for row in rows)
 
 
 @contextmanager

@@ -31,6 +31,7 @@ from ..config.watching import (
 from ..config.workspace import refuse_clashes, set_up
 from ..process.reproducing import reproduce
 from ..store import layout
+from ..store.last_good import keep_last_good
 from ..store.method_code import folders_of, is_installed, look_in
 from ..store.params import all_runs, read_params
 from ..store.results import read_results
@@ -89,6 +90,7 @@ def run(
         if from_last and not any((folder / layout.MODELS).rglob("model.json")):
             raise UserError(f"{folder} has no models yet. Run it without --from-last.")
         claim()
+        keep_last_good(folder)
         kept = keep_earlier_models(folder) if target_labels or from_last else None
         if from_last:
             editor.set("start_from", str(kept))

@@ -5,17 +5,18 @@ from pathlib import Path
 
 from pcam.errors import UserError
 
-from ..labelling.label_file import refuse_to_lose_labels, write_label_file
-from ..labelling.page import refuse_other_page, write_page
+from ..labelling.label_file import is_unfilled, write_label_file
+from ..labelling.page import is_page, write_page
 from ..labelling.questions import choose_questions
+from .overwriting import refuse_to_overwrite
 
 
 def run(folder: Path, out: Path, count: int, at_random: bool, target: str | None) -> None:
     if out.suffix.lower() != ".csv":
         raise UserError(f"--out cannot be {out}. Name a CSV file, such as labels.csv.")
     page = out.with_suffix(".html")
-    refuse_to_lose_labels(out)
-    refuse_other_page(page)
+    refuse_to_overwrite(out, "--out", is_unfilled)
+    refuse_to_overwrite(page, "--out", is_page)
     questions = choose_questions(folder, target, count, at_random)
     if at_random:
         command = ["pcam", "evaluate", str(folder / questions.model)]

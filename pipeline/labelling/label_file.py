@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pcam.catalog.lists import read_lines
-from pcam.errors import UserError
 from pcam.files import replacing
 
 from ..reporting.spreadsheet import path_cell, text_cell
@@ -25,18 +24,10 @@ def write_label_file(path: Path, questions: Iterable[Question]) -> None:
         csv.writer(file, lineterminator="\n").writerows([HEADER, *rows])
 
 
-def refuse_to_lose_labels(path: Path) -> None:
-    """Only an empty file, or one of this kind without any label, may be replaced."""
-    if not path.exists():
-        return
-    try:
-        header, *rows = [row for row in csv.reader(read_lines(path)) if row] or [HEADER]
-    except (UserError, csv.Error, IsADirectoryError):
-        header, rows = [], []
-    if header != HEADER:
-        raise UserError(f"{path} exists, and would be overwritten. Give --out another name.")
-    if any(cell.strip() for row in rows for cell in row[1:2] + row[3:]):
-        raise UserError(f"{path} holds labels, which would be lost. Give --out another name.")
+def is_unfilled(path: Path) -> bool:
+    """Whether it is a file of this kind without any label."""
+    header, *rows = [row for row in csv.reader(read_lines(path)) if row] or [HEADER]
+    return header == HEADER and not any(cell.strip() for row in rows for cell in row[1:2] + row[3:])
 
 
 def _from(folder: Path, image: Path) -> str:

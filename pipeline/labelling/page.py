@@ -56,9 +56,9 @@ def write_page(path: Path, questions: Questions, file_name: str, command: str) -
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
-def refuse_other_page(path: Path) -> None:
-    if path.exists() and not (path.is_file() and _MARK.encode() in path.read_bytes()[:500]):
-        raise UserError(f"{path} exists, and would be overwritten. Give --out another name.")
+def is_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _MARK.encode() in file.read(500)
 
 
 def _image(question: Question, side: int, decoding: Decoding) -> dict[str, object]:

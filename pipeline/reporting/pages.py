@@ -62,7 +62,7 @@ def write_pages(
         "contradiction": remarks.contradiction,
         "estimate_remark": remarks.estimate_remark,
         "figures": _figures,
-        "given_remark": remarks.given_remark,
+        "scope_remark": remarks.scope_remark,
         "legend": legend,
         "measured_remarks": remarks.measured_remarks,
         "provenance": _provenance,

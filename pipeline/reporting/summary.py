@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
 
-from ..store.remarks import contradiction, given_remark, withheld_remark
+from ..store.remarks import contradiction, scope_remark, withheld_remark
 from ..store.results import Result
 from .results_table import legend, result_columns
 
@@ -14,7 +14,7 @@ def summary(results: Sequence[Result], notes: Sequence[str]) -> str:
     remarks = [
         *legend(results),
         *_once_a_task(chosen, lambda r: [withheld_remark(r)]),
-        *_once_a_task(results, lambda r: [given_remark(r)]),
+        *_once_a_task(results, lambda r: [scope_remark(r)]),
         *(f"{r.run.title}: {r.verdict.close_call}" for r in chosen if r.verdict.close_call),
     ]
     warnings = [

@@ -13,11 +13,13 @@ from ..config.templates import refuse_outdated_dag
 from ..config.watching import check_watched
 from ..store import layout
 from ..store.code import CodeHash
+from ..store.last_good import keep_last_good
 from ..store.stage import Stage
 
 
 def run(stage: Stage) -> None:
     refuse_outdated_dag(Path())
+    keep_last_good(Path())  # after an upgrade, before any stage removes a model
     stage.param("watch")
     write_json(layout.WATCHED / "names.json", {"names": check_watched(stage.params).watch})
     hashes = stage_hashes()

@@ -7,6 +7,8 @@ import numpy as np
 
 from pcam.evaluation.estimate import Estimate, estimate_from_sample
 from pcam.evaluation.scoring import UNLABELLED, score, true_numbers
+from pcam.evaluation.seen_images import SeenImages
+from pcam.evaluation.suggesting import random_sample
 
 from ..store import layout
 from ..store.domains import Images, label_names
@@ -23,15 +25,20 @@ def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
         ModelFacts.of(stage.input(this.model)),
         Predictions(stage.input(this.record)),
     )
-    truth, given = _truth(stage, layout.index(target), facts)
+    truth, hashes = _truth(stage, layout.index(target), facts)
     count, probabilities = len(facts.classes), predictions.answer_probabilities()
+    seen = facts.seen_images
+    is_open = np.array([each not in seen for each in hashes])
     found: dict[str, object] = {
         "target": score(truth, probabilities, count),
-        "given": int(given.sum()),
+        "given": sum(map(seen.is_given, hashes)),
+        "source_copies": sum(map(seen.is_source, hashes)),
+        "unlabelled": int((truth[is_open] == UNLABELLED).sum()),
     }
     if found["target"]:
         found["rounds"] = _rounds(truth, predictions, count)
-        found["from_sample"] = _from_sample(truth[~given], probabilities[~given], count)
+        if _is_random_sample(truth, hashes, seen, _plan(stage)):
+            found["from_sample"] = _from_sample(truth[is_open], probabilities[is_open], count)
     if target in _plan(stage).held_out:
         truth, _ = _truth(stage, layout.index(target, "held_out"), facts)
         found["held_out"] = score(truth, _predict(stage, this), count)
@@ -45,11 +52,22 @@ def _plan(stage: Stage) -> ScoringPlan:
 
 
 def _truth(stage: Stage, index: Path, facts: ModelFacts) -> tuple[np.ndarray, np.ndarray]:
-    """The labels to score against, and which images were given for training and so have none."""
-    names, mapping = label_names(stage, index), _plan(stage).class_mapping
-    trained_on = set(facts.provenance.given_images)
-    given = np.array([each in trained_on for each in Images(index).sha256])
-    return np.where(given, UNLABELLED, true_numbers(names, facts.classes, mapping)), given
+    """The labels to score against, of which images that were trained on have none, and hashes."""
+    names, hashes, seen = label_names(stage, index), Images(index).sha256, facts.seen_images
+    truth = true_numbers(names, facts.classes, _plan(stage).class_mapping)
+    return np.where([each in seen for each in hashes], UNLABELLED, truth), hashes
+
+
+def _is_random_sample(
+    truth: np.ndarray, hashes: np.ndarray, seen: SeenImages, plan: ScoringPlan
+) -> bool:
+    """People label the easy or the odd images first. So it takes their word, or else just the
+    images that `pcam suggest --random` draws."""
+    labelled = set(hashes[truth != UNLABELLED])
+    distinct = [each for each in dict.fromkeys(hashes) if not seen.is_given(each)]
+    drawn = random_sample(np.array(distinct), len(distinct), plan.first_seed)
+    scored = [each for each in drawn if each not in seen]
+    return plan.labelled_at_random or labelled == set(scored[: len(labelled)])
 
 
 def _rounds(truth: np.ndarray, predictions: Predictions, classes: int) -> RoundScores:

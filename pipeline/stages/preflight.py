@@ -59,7 +59,7 @@ def _compare(
 ) -> Iterator[str]:
     title = target if section == "domains" else f"the held-out part of {target}"
     if shared := len((_hashes(source) - given_images(stage, source)) & _hashes(target, section)):
-        yield f"{shared} images are in both {source} and {title}, which flatters the accuracy."
+        yield f"{shared} images are in both {source} and {title}, and are not scored."
     summary = _summary(target, section)
     yield from remarks_on(title, summary)
     if summary["label_problem"]:

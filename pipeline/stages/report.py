@@ -1,6 +1,7 @@
 """Gathers every run's results in reports/."""
 
 import os
+from pathlib import Path
 
 from ..process.reproducing import CALLER_SHOWS_RESULTS
 from ..reporting.pages import write_pages
@@ -11,6 +12,7 @@ from ..reporting.times_table import times_tables
 from ..reporting.typesetting import write_tables
 from ..store import layout
 from ..store.checks import Notes
+from ..store.last_good import keep_last_good
 from ..store.params import all_runs
 from ..store.plans import Comparability
 from ..store.results import read_results
@@ -29,5 +31,6 @@ def run(stage: Stage) -> None:
     write_pages(layout.REPORTS, results, tables, notes)
     text = summary(results, notes)
     (layout.REPORTS / "summary.txt").write_text(text + "\n", "utf-8", "backslashreplace")
+    keep_last_good(Path())
     if CALLER_SHOWS_RESULTS not in os.environ:
         print(text)

@@ -68,8 +68,12 @@ def run(stage: Stage) -> None:
         patches=teachers.patches if teachers and params.target_labels else None,
     ).write(layout.TEACHERS_PLAN)
     write_json(layout.REFERENCE_PLAN, params.reference.model_dump())
-    scoring = ScoringPlan(class_mapping=params.data.class_mapping, held_out=[*params.held_out])
-    scoring.write(layout.SCORING_PLAN)
+    ScoringPlan(
+        class_mapping=params.data.class_mapping,
+        held_out=[*params.held_out],
+        labelled_at_random=params.data.labelled_at_random,
+        first_seed=params.seeds[0],
+    ).write(layout.SCORING_PLAN)
     comparability(params, recipes).write(layout.BENCHMARK_PLAN)
     watched: dict[str, Signature] = {
         name: Signature.read(layout.WATCHED / f"{name}.json") for name in params.watch

@@ -60,6 +60,8 @@ class ScoringPlan(Record):
 
     class_mapping: dict[str, str]
     held_out: list[str]
+    labelled_at_random: bool = False
+    first_seed: int = 0
 
 
 class Comparability(Record):

@@ -23,7 +23,7 @@ def withheld_remark(result: Result) -> str | None:
     """Its first sentence is the cause. The rest asks for labels, which some users have given."""
     if result.estimate or not (text := result.verdict.withheld):
         return None
-    measured = result.evaluation.target or result.evaluation.held_out
+    measured = result.evaluation.speaks_for_target
     return text.partition(". ")[0].removesuffix(".") + "." if measured else text
 
 
@@ -58,11 +58,22 @@ def measured_remarks(result: Result) -> list[str]:
     return remarks
 
 
-def given_remark(result: Result) -> str | None:
-    if not (count := result.evaluation.given):
-        return None
-    images = "1 target image that was" if count == 1 else f"{count} target images that were"
-    return f"Every accuracy leaves out the {images} given for training."
+def scope_remark(result: Result) -> str | None:
+    """Which of the target's images the accuracies do not speak for."""
+    evaluation, sentences = result.evaluation, []
+    if count := evaluation.given:
+        images = "1 target image that was" if count == 1 else f"{count} target images that were"
+        sentences.append(f"Every accuracy leaves out the {images} given for training.")
+    if count := evaluation.source_copies:
+        images = f"{count} target image{'s' * (count > 1)}"
+        sentences.append(f"Every accuracy leaves out the {images} that the source has too.")
+    if evaluation.target and evaluation.unlabelled and not evaluation.from_sample:
+        sentences.append(
+            f"The accuracy is that of the labelled images alone, and not of the other "
+            f"{evaluation.unlabelled}. If you drew them at random, set data.labelled_at_random "
+            "to true, for an estimate of the whole."
+        )
+    return " ".join(sentences) or None
 
 
 def contradiction(best: Result, results: Sequence[Result]) -> str | None:

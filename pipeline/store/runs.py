@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from pcam.evaluation.estimate import Beliefs
+from pcam.evaluation.seen_images import SeenImages
 
 from .layout import Run
 from .record import Record
@@ -105,6 +106,7 @@ class ModelFacts(Record):
         data: dict[str, str]
         versions: dict[str, str]
         given_images: list[str] = Field(default_factory=list)
+        source_images: str = ""
         left_out_score: float | None = None
 
     method: str
@@ -113,6 +115,10 @@ class ModelFacts(Record):
     provenance: Provenance
     temperature: float | None = None
     """None for a model of format 1."""
+
+    @property
+    def seen_images(self) -> SeenImages:
+        return SeenImages(self.provenance.given_images, self.provenance.source_images)
 
     @classmethod
     def of(cls, model: Path) -> Self:

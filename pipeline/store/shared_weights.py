@@ -14,7 +14,7 @@ from pcam.files import replacing
 
 from . import layout
 
-_WEIGHTS = (layout.BACKBONE_WEIGHTS, "model.safetensors")
+_WEIGHTS = (layout.BACKBONE_WEIGHTS, layout.MODEL_WEIGHTS)
 
 
 def link_or_copy(weights: Path, destination: Path, workspace: Path | None = None) -> None:

@@ -13,7 +13,7 @@ from ..store import layout
 from ..store.evaluations import EVALUATION_FILE
 from ..store.layout import Run
 from ..store.params import all_runs
-from ..store.remarks import estimate_remark, given_remark
+from ..store.remarks import estimate_remark, scope_remark
 from ..store.results import Result, is_finished, read_results
 from ..store.runs import RUN_FILE, ModelFacts
 from .comparison import over_seeds
@@ -130,7 +130,7 @@ def _send(tracker: Tracker, run_id: str, result: Result, illustrated_seed: int) 
 def description(result: Result) -> str:
     verdict = result.verdict
     remarks = [verdict.reason, verdict.close_call] if result.recommended else []
-    remarks += [estimate_remark(result), given_remark(result)]
+    remarks += [estimate_remark(result), scope_remark(result)]
     remarks += [f"Warning: {text}" for text in (*verdict.notes, *result.warnings)]
     # It is Markdown, and class names must stay text.
     return re.sub(r"([\\`*_\[\]<>!#|])", r"\\\1", "\n\n".join(filter(None, remarks)))[:5000]

@@ -142,7 +142,8 @@ def test_a_killed_run_shows_live_curves_and_resumes_to_the_same_weights(workspac
 @pytest.fixture(scope="module")
 def runs_before_two_processes(workspace):
     """Publishes all, then trains pcam again on two processes, which round differently."""
-    change(workspace, "held_out.b=data/a", "runtime={scan_batch_size: 5}", "tracking.live=false")
+    write_domain(workspace / "data/c", 2)
+    change(workspace, "held_out.b=data/c", "runtime={scan_batch_size: 5}", "tracking.live=false")
     dvc(workspace, "repro")
     before, weights = {run.info.run_id for run in mlflow_runs(workspace)[1]}, weights_in(workspace)
     change(workspace, "runtime.processes=2")
@@ -156,7 +157,7 @@ def runs_before_two_processes(workspace):
 def test_a_stage_on_two_processes_counts_each_image_once(workspace, runs_before_two_processes):
     model = pcam.load(workspace / "out/models/a/b/pcam/0")
     scores = json.loads((workspace / "out/evaluations/a/b/pcam/0/evaluation.json").read_text())
-    for split, domain in (("target", "b"), ("held_out", "a")):
+    for split, domain in (("target", "b"), ("held_out", "c")):
         paths = list(workspace.glob(f"data/{domain}/*/*"))
         right = sum(each.label == Path(each.path).parent.name for each in model.predict(paths))
         assert (scores[split]["images"], scores[split]["accuracy"]) == (18, 100 * right / 18)

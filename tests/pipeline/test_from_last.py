@@ -54,6 +54,7 @@ def test_training_goes_on_from_the_last_model_which_is_kept(user):
 def test_each_set_of_weights_lies_on_the_disk_once(user):
     files = [*user.work.rglob("model.safetensors")]
     assert {file.relative_to(user.work).parts[0] for file in files} == {
+        ".pcam",
         "out",
         "earlier",
         "mlartifacts",

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -11,11 +12,13 @@ import torch
 from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score, recall_score
 
+import pcam
+from pcam.evaluation.seen_images import GIVEN_IMAGES
 from pcam.hashing import file_hash
-from pcam.model import GIVEN_IMAGES, Classifier, UnknownHead, load
+from pcam.model import Classifier, UnknownHead, load
 from tests.stores import command, refusal
 from tests.toy import COLOURS, toy_classifier, toy_method, write_domain
-from tests.workspaces import read_rows
+from tests.workspaces import read_rows, small_settings
 
 
 @pytest.fixture(autouse=True)
@@ -107,7 +110,12 @@ def test_what_is_left_out_is_counted_and_shifts_no_label(paths, capsys):
     paths[7].write_bytes(b"")
     found, text = evaluate(capsys, "labels.csv")
     assert (found["images"], found["accuracy"], found["foreign_images"]) == (12, 100, 0)
-    assert found["left_out"] == {"unlabelled": 2, "trained_on": 3, "unreadable": 1}
+    assert found["left_out"] == {
+        "unlabelled": 2,
+        "trained_on": 3,
+        "source_copies": 0,
+        "unreadable": 1,
+    }
     assert "3 images whose labels the model was trained on" in text
 
 
@@ -148,3 +156,51 @@ def test_predict_reads_the_chosen_column_of_paths(paths):
     Path("two.csv").write_text(f"path,crop\n{paths[0]},{paths[1]}\n")
     command("predict", "model", "two.csv", "--path-column", "crop", "--out", "out.csv")
     assert [row["path"] for row in read_rows(Path("out.csv"))] == [str(paths[1])]
+
+
+def test_copies_of_source_images_are_left_out_and_counted(paths, capsys):
+    source = write_domain(Path("a"), 0)
+    pcam.adapt("a", "b", "source_only", settings=small_settings()).save("model")
+    before, _ = evaluate(capsys, "b")
+    for path in source[::4]:
+        shutil.copy(path, Path("b", path.parent.name, f"copy of {path.name}"))
+    found, text = evaluate(capsys, "b")
+    assert found == before | {"left_out": before["left_out"] | {"source_copies": 5}}
+    assert "5 images that the source has too" in text
+    assert "18 images that the source has too" in refusal(capsys, "evaluate", "model", "a")
+
+
+USERS_FILES = {
+    "labels.csv": b"path,label,guess\nb/red/00.png,red,blue\n",
+    "b/metadata.csv": b"file_name,label\nred/00.png,red\n",
+    "noted.csv": b"path,label,confidence,checked\nred/00.png,red,0.500000,yes\n",
+    "corrected.csv": b"path,label,confidence\r\nred/00.png,red,0.5\r\n",
+    "b/red/00.png": None,
+    "model/model.safetensors": None,
+    "model/model.json": None,
+}
+
+
+@pytest.mark.parametrize("name", USERS_FILES)
+@pytest.mark.parametrize("start", ["predict model b --out", "export model --onnx"])
+def test_a_file_that_the_command_did_not_write_is_kept(start, name, capsys):
+    save_model()
+    if USERS_FILES[name]:
+        Path(name).write_bytes(USERS_FILES[name])
+    content = Path(name).read_bytes()
+    Path("link").symlink_to(name)
+    for given in (name, "link"):
+        assert "would be overwritten" in refusal(capsys, *start.split(), given)
+    assert Path(name).read_bytes() == content
+
+
+def test_a_command_replaces_its_own_output():
+    save_model(unknown=True)
+    command("predict", "model", "b", "--out", "out.csv", "--probabilities", "--boxes")
+    command("export", "model", "--onnx", "out.onnx")
+    exported = Path("out.onnx").read_bytes()
+    save_model()
+    command("predict", "model", "b/red", "--out", "out.csv")
+    command("export", "model", "--onnx", "out.onnx")
+    assert [len(row) for row in read_rows(Path("out.csv"))] == [3] * 6
+    assert Path("out.onnx").read_bytes() != exported

@@ -12,10 +12,13 @@ from sklearn.datasets import load_digits
 
 import pcam
 from pcam.errors import UserError
+from pcam.evaluation.seen_images import short_hashes
 from pcam.formats import write_json
+from pcam.hashing import file_hash
 from pipeline.stages import adapt, digits, evaluate, index, preflight
 from pipeline.store import layout
 from pipeline.store.checks import Notes
+from pipeline.store.evaluations import Evaluation
 from pipeline.store.plans import MethodPlan, ScoringPlan
 from pipeline.store.stage import Stage
 from pipeline.store.tables import read_table, write_table
@@ -46,8 +49,8 @@ def set_params(**changes):
     scoring.write(layout.SCORING_PLAN)
 
 
-def write_card(run):
-    provenance = {"weights_sha256": "", "data": {}, "versions": {}}
+def write_card(run, **more):
+    provenance = {"weights_sha256": "", "data": {}, "versions": {}, **more}
     card = {"classes": COLOURS, "preprocessing": {"centre_crop": 1}, "provenance": provenance}
     write_json(run.model / "model.json", {"method": run.method, **card})
 
@@ -95,6 +98,42 @@ def test_a_few_labels_are_scored_with_an_interval():
         "reliability": [[100, pytest.approx(200 / 3), 3]],
         "coverage": ANY,
     }
+
+
+def evaluated(labelled, **provenance):
+    """Of a model that calls every image of `images` green."""
+    paths = sorted(Path("images").glob("*/*"))
+    rows = (f"{path},{path.parent.name * (file_hash(path) in labelled)}\n" for path in paths)
+    Path("b.csv").write_text("path,label\n" + "".join(rows))
+    indexed("b")
+    run = layout.Run("a", "b", "pcam", 0)
+    write_card(run, **provenance)
+    write_table(run.record / "predictions.parquet", {"probabilities": np.eye(3)[[1] * 18]})
+    evaluate.run(Stage(), *run)
+    return Evaluation.read(run.evaluation / "evaluation.json")
+
+
+def test_only_a_random_sample_speaks_for_the_whole_target():
+    hashes = [file_hash(path) for path in write_domain(Path("images"), 0)]
+    set_params(domains={"b": "b.csv"})
+    easy = evaluated(hashes[6:12])
+    assert (easy.target.accuracy, easy.from_sample, easy.unlabelled) == (100, None, 12)
+    suggested = np.random.default_rng(0).permutation(sorted(hashes))[:9].tolist()
+    drawn = evaluated(suggested)
+    assert drawn.from_sample.accuracy == pytest.approx(
+        100 * len({*suggested} & {*hashes[6:12]}) / 9
+    )
+    assert evaluated(suggested[1:]).from_sample is None
+    ScoringPlan(class_mapping={}, held_out=[], labelled_at_random=True).write(layout.SCORING_PLAN)
+    assert evaluated(hashes[::3]).from_sample.accuracy == pytest.approx(100 / 3)
+
+
+def test_a_run_scores_no_copy_of_a_source_image():
+    hashes = [file_hash(path) for path in write_domain(Path("images"), 0)]
+    set_params(domains={"b": "b.csv"})
+    found = evaluated(hashes, source_images=short_hashes(hashes[6:9]))
+    assert (found.target.images, found.target.accuracy, found.source_copies) == (15, 20, 3)
+    assert (found.from_sample, found.unlabelled) == (None, 0)
 
 
 def test_the_index_finds_its_files_after_the_workspace_moves(tmp_path, monkeypatch):

@@ -25,9 +25,11 @@ from pipeline.reporting.figures.charts import feature_charts
 from pipeline.reporting.figures.galleries import galleries
 from pipeline.reporting.figures.outputs import RunOutputs, TaskOutputs
 from pipeline.store.layout import Run
+from tests.pipeline.test_last_good import interrupt_adapting, predictions_of
 from tests.releases.keepsakes import LOCATING, MODELS, PLAIN
 from tests.toy import toy_method, toy_trainer, write_domain
 from tests.workspaces import (
+    NO_TEACHERS,
     ROOT,
     SMALL,
     call,
@@ -39,6 +41,7 @@ from tests.workspaces import (
 
 RELEASES = [
     "590d0a717292ced456eb13956fbe609c5a6ab972",
+    "3a75feb1fb89dce0603a99080f375fdc5da373f1",
 ]
 PCAM = ["-P", "-m", "pcam_pipeline.cli"]
 
@@ -85,9 +88,11 @@ def release(request, tmp_path_factory):
     write_domain(home / "a", 0)
     write_domain(home / "b", 1, brighter=20)
     arguments = ["run", "work", "--source", "a", "--target", "b", "--preset", "cpu"]
+    has_teachers = (tree / "pcam/teachers").exists()
+    without_teachers = [NO_TEACHERS, "methods=[source_only, pcam, fftat]"] * has_teachers
     python = preloaded_python()
     variables = {"PYTHONPATH": str(site), "PCAM_PYTHON": python}
-    call(python, *PCAM, *arguments, "--set", *SMALL, cwd=home, **variables)
+    call(python, *PCAM, *arguments, "--set", *SMALL, *without_teachers, cwd=home, **variables)
     assert (workspace / ".pcam/code/pcam").resolve() == site / "pcam"
     call(python, "-P", "-m", "keepsakes", home, PYTHONPATH=f"{tree}:{Path(__file__).parent}")
     install(ROOT, site)
@@ -208,7 +213,13 @@ def test_run_goes_on_in_its_workspace_with_the_history_whole(release, workspace)
     dag.write_text(dag.read_text().replace("\nstages:\n", f"\nstages:\n{own_stage}"))
     before, results = history(workspace), read_rows(workspace / "reports/results.csv")
     settings = (workspace / "params.yaml").read_text()
+    (note := workspace / "out/models/a/b/pcam/0/note.txt").write_text("Shipped in May.")
+    predicted = predictions_of(workspace)
+    call(release.python, *PCAM, "init", "work", cwd=release.home, **release.variables)
+    interrupt_adapting(workspace, **release.variables)
+    assert predictions_of(workspace) == predicted
     call(release.python, *PCAM, "run", "work", cwd=release.home, **release.variables)
+    assert note.read_text() == "Shipped in May."
     after = history(workspace)
     assert len(after) > len(before) == 3
     assert {run: after.get(run) for run in before} == before

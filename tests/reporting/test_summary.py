@@ -89,6 +89,13 @@ def test_a_sample_replaces_the_reason_for_no_estimate(shown):
         assert "Label some." not in said
 
 
+def test_chosen_labels_are_not_said_to_speak_for_the_target(shown):
+    made = results([scores(22, 3)] * 2, unlabelled=75, verdict={"withheld": "None. Label some."})
+    for said in shown(made):
+        assert "labelled images alone, and not of the other 75" in said
+        assert "Label some." in said
+
+
 def test_labels_are_not_asked_of_those_who_gave_them(shown):
     verdict = {"withheld": "There are no teachers. Label some."}
     for said in shown(results([scores(22, 3)] * 2, verdict=verdict)):

@@ -75,10 +75,10 @@ class RunOutputs:
 
     @cached_property
     def truth(self) -> np.ndarray:
-        """As it is scored: an image that was given for training has no label."""
-        given = set(ModelFacts.of(self.run.model).provenance.given_images)
+        """As it is scored: an image that was trained on has no label."""
+        seen = ModelFacts.of(self.run.model).seen_images
         hashes = Images(layout.index(self.run.target)).sha256
-        return np.where([each in given for each in hashes], UNLABELLED, self.task.truth)
+        return np.where([each in seen for each in hashes], UNLABELLED, self.task.truth)
 
     @cached_property
     def evaluation(self) -> Evaluation:
