@@ -133,8 +133,9 @@ def test_the_python_examples_of_its_docs_run(release, tmp_path, monkeypatch):
     pcam.read_image(release.home / "a/red/00.png").save("unlabelled/0001.jpg")
     import_module("pcam.export").export_onnx(pcam.load("model"), Path("model.onnx"))
     pages = "".join(page.read_text() for page in sorted(release.tree.glob("docs/*.md")))
-    # An example that trains on a reader's own images cannot run here.
-    examples = [e for e in re.findall(r"(?s)```python\n(.+?)```", pages) if "pcam.adapt(" not in e]
+    # Examples that need a reader's own images or server cannot run here.
+    found = re.findall(r"(?s)```python\n(.+?)```", pages)
+    examples = [each for each in found if not re.search(r"pcam\.adapt\(|httpx", each)]
     assert len(examples) >= 3
     for example in examples:
         exec(example, {})
