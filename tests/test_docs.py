@@ -12,7 +12,7 @@ from tests.tiny import TRAINED
 from tests.toy import write_domain
 from tests.workspaces import ROOT, examples, small_settings
 
-PAGES = [ROOT / "README.md", ROOT / "reports/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "reports/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def setting_names(kind):
