@@ -71,7 +71,8 @@ def _editor(folder: Path, data: Path, tasks: list[tuple[str, str]]) -> ParamsEdi
 
 
 def _name(path: str) -> str:
-    return Path(path).stem.partition("_quick")[0]
+    name = Path(path).stem.partition("_quick")[0]
+    return f"{Path(path).parent.name}_{name}" if name in ("source", "target") else name
 
 
 def _held_out_list(target: str) -> Path:

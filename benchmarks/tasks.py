@@ -27,6 +27,10 @@ TASKS = {
         ("waste/web_quick_known.csv", "waste/studio_quick.csv"),
         ("pacs/sketch_quick.csv", "pacs/art_painting_quick.csv"),
     ],
+    "specialised": [
+        (f"specialised/{name}/source", f"specialised/{name}/target")
+        for name in ("digits", "hands", "signs", "blood", "steel", "solar")
+    ],
     "cells": [_QUICK[6], _QUICK[6][::-1]],
     "unknown": [
         ("waste/studio_quick.csv", "waste/web_quick.csv"),

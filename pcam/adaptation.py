@@ -26,7 +26,7 @@ from pcam.devices import pick_device
 from pcam.errors import UserError
 from pcam.evaluation.estimate import Beliefs
 from pcam.evaluation.label_free import Candidate, Judge
-from pcam.evaluation.verdict import decide
+from pcam.evaluation.verdict import Taught, decide
 from pcam.evaluation.warnings import foreign_warning
 from pcam.methods import BASELINE, NAMES, find_method
 from pcam.methods.base import Inference, Method
@@ -225,12 +225,15 @@ def _train(
     )
     training = method_training(recipe, task, groundwork, seed, runtime)
     trainer = training.run(recipe.base)
-    _warn_of_suspects(training.model, finish_training(training, trainer, teaching))
+    beliefs = finish_training(training, trainer, teaching)
+    _warn_of_suspects(training.model, beliefs)
     inference = trainer.inference
     assert inference is not None and training.task.reference is not None
     predicted = inference.logits.argmax(dim=1).numpy()
     ours = Candidate(predicted, training.task.reference(inference.boxes).numpy())
-    verdict = decide(judge, {BASELINE: judge.baseline, recipe.base: ours}, labels.classes)
+    taught = Taught(teaching.beliefs(), {recipe.base: beliefs}) if teaching and beliefs else None
+    candidates = {BASELINE: judge.baseline, recipe.base: ours}
+    verdict = decide(judge, candidates, labels.classes, taught=taught)
     for warning in verdict.warnings[recipe.base]:
         log.warning("%s", warning)
     return training.model

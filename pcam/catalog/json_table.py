@@ -45,20 +45,24 @@ def _records(text: str) -> Iterator[object]:
         match value:
             case {"labels": dict(labels)} if value.keys() <= {"classes", "labels"}:  # FiftyOne's
                 classes = value.get("classes")
-                names = dict(enumerate(classes)) if isinstance(classes, list) else {}
+                names = classes if isinstance(classes, list) else []
                 for image, label in labels.items():
                     yield {"image": image, "label": _class_name(label, names)}
             case _:
                 yield from value if isinstance(value, list) else [value]
 
 
-def _class_name(label: object, names: dict[int, object]) -> object:
+def _class_name(label: object, names: list[object]) -> object:
     match label:
         case {"label": inner}:
             return _class_name(inner, names)
         case list():
             return [_class_name(each, names) for each in label]
-    return names.get(label, label) if isinstance(label, int) else label
+    place = str(label).removesuffix(".0")
+    is_place = place.isdecimal() and int(place) < len(names)
+    return (
+        names[int(place)] if is_place and not (isinstance(label, str) and label in names) else label
+    )
 
 
 def _cells(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

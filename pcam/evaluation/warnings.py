@@ -10,9 +10,13 @@ _NAMES_SHOWN = 10
 
 
 def share_warnings(
-    counts: np.ndarray, before: np.ndarray, classes: Sequence[str], clusters_better: bool = False
+    counts: np.ndarray,
+    before: np.ndarray,
+    classes: Sequence[str],
+    other: str = "the source model",
+    clusters_better: bool = False,
 ) -> Iterator[str]:
-    """`counts` are a model's predictions of each class, and `before` the source model's.
+    """`counts` are a model's predictions of each class, and `before` those of `other`.
 
     Where the target lacks classes, the source model strews its mistakes over them. A model that
     gathers those up, and so follows the target's clusters better, has not collapsed.
@@ -30,7 +34,7 @@ def share_warnings(
     vanished = np.flatnonzero((counts < before / 10) & (before >= typical_size(before) / 2))
     if len(vanished):
         names = ", ".join(
-            f"'{classes[c]}' ({counts[c]} images, the source model {before[c]})"
+            f"'{classes[c]}' ({counts[c]} images, {other} {before[c]})"
             for c in vanished[:_NAMES_SHOWN]
         )
         more = len(vanished) - _NAMES_SHOWN

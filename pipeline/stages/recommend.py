@@ -12,7 +12,7 @@ from pcam.evaluation.choice import LEAST_GIVEN
 from pcam.evaluation.cost import Cost
 from pcam.evaluation.estimate import estimate_from_beliefs, withheld_message
 from pcam.evaluation.label_free import Candidate
-from pcam.evaluation.verdict import decide
+from pcam.evaluation.verdict import Taught, decide
 from pcam.evaluation.warnings import foreign_warning
 
 from ..store import layout
@@ -32,27 +32,11 @@ def run(stage: Stage, source: str, target: str) -> None:
     }
     first = runs[stage.param("seeds")[0]]
     costs = {each.method: measure_cost(stage.input(each.model)) for each in first}
-    teacher_of = teachers_of_students(first)
-    verdicts = {str(seed): _verdict(stage, each, costs, teacher_of) for seed, each in runs.items()}
+    verdicts = {str(seed): _verdict(stage, each, costs) for seed, each in runs.items()}
     Verdicts(seeds=verdicts).write(layout.verdict(source, target))
 
 
-def teachers_of_students(runs: Sequence[layout.Run]) -> dict[str, str]:
-    """Each student's teacher, if that is among the runs. Variants have names of their own."""
-    taught = [each for each in runs if TeacherBeliefs.of_task([each])]
-    bases = {each.method: ModelFacts.of(each.model).method for each in taught}
-    teacher = next((name for name, base in bases.items() if base == "teacher"), None)
-    untaught = (layout.BASELINE, "teacher", "zero_shot")  # which store the beliefs too
-    students = [name for name, base in bases.items() if base not in untaught]
-    return dict.fromkeys(students, teacher) if teacher else {}
-
-
-def _verdict(
-    stage: Stage,
-    runs: Sequence[layout.Run],
-    costs: Mapping[str, Cost],
-    teacher_of: Mapping[str, str],
-) -> Verdict:
+def _verdict(stage: Stage, runs: Sequence[layout.Run], costs: Mapping[str, Cost]) -> Verdict:
     source, target, _, seed = runs[0]
     facts, images = ModelFacts.of(stage.input(runs[0].model)), Images(layout.index(target))
     stage.input(images.file)
@@ -71,10 +55,15 @@ def _verdict(
     judge = read_judge(stage.input(layout.features(source, target, seed)), rows)
     unlabelled = rows[~np.isin(images.sha256[rows], facts.provenance.given_images)]
     outlook = _estimates(runs, labels, unlabelled, bool(facts.provenance.given_images))
-    expected = {name: each.accuracy for name, each in outlook.get("estimates", {}).items()}
     copies = len(judged) - len(rows)
     verdict = decide(
-        judge, candidates, facts.classes, costs, copies, expected, teacher_of, left_out_scores(runs)
+        judge,
+        candidates,
+        facts.classes,
+        costs,
+        copies,
+        taught_on(runs, rows),
+        left_out_scores(runs),
     )
     unheeded = bool(foreign.any()) and not can_reject
     return Verdict(
@@ -83,6 +72,16 @@ def _verdict(
         costs={method: ModelCost(**cost._asdict()) for method, cost in costs.items()},
         notes=[foreign_warning(foreign, "--unknown")] * unheeded,
     )
+
+
+def taught_on(runs: Sequence[layout.Run], rows: np.ndarray) -> Taught | None:
+    tables = {each.method: TeacherBeliefs.of_task([each]) for each in runs}
+    own = {name: table.beliefs().select(rows) for name, table in tables.items() if table}
+    if not own:
+        return None
+    # Variants have names of their own.
+    teacher = next((e.method for e in runs if ModelFacts.of(e.model).method == "teacher"), None)
+    return Taught(own[teacher] if teacher else next(iter(own.values())), own, teacher)
 
 
 def left_out_scores(runs: Sequence[layout.Run]) -> dict[str, float]:

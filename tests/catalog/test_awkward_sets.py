@@ -126,6 +126,7 @@ def test_photographs_of_masks_and_lone_drawings_are_images(tmp_path):
     "export",
     [
         {"classes": ["bolt", "nut"], "labels": {"000": 1, "001": 0, "002": None}},
+        {"classes": ["bolt", "nut"], "labels": {"000": "1", "001": 0.0, "002": None}},
         {"classes": None, "labels": {"000": "nut", "001": {"label": "bolt"}, "002": []}},
     ],
 )

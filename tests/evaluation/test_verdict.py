@@ -8,8 +8,9 @@ from sklearn.metrics import adjusted_mutual_info_score
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
 from pcam.evaluation.cost import Cost
+from pcam.evaluation.estimate import Beliefs
 from pcam.evaluation.label_free import Candidate, Judge, Scores
-from pcam.evaluation.verdict import decide
+from pcam.evaluation.verdict import Taught, decide
 from pcam.evaluation.warnings import share_warnings
 from pcam.reference import ReferenceFeatures
 from tests.toy import COLOURS, toy_method, toy_trainer
@@ -116,63 +117,54 @@ def test_a_small_gain_in_reverse_decides_only_a_tie_of_weak_clusters(agreement, 
     assert decide(judge, {"source_only": first, "other": second}, CLASSES).recommended == winner
 
 
-@pytest.mark.parametrize(
-    ("labels", "expected", "winner"),
-    [(TRUTH, 92.5, "taught"), (TRUTH, 91.5, "source_only"), (mistaken(10), 99, "source_only")],
-)
-def test_the_teachers_only_break_a_tie_and_only_by_a_clear_gap(labels, expected, winner):
-    target = features(1, shift=1)
-    candidates = {"source_only": Candidate(TRUTH, target), "taught": Candidate(labels, target)}
+def beliefs(labels, certainty=0.95):
+    probabilities = np.where(np.eye(4)[labels], certainty, (1 - certainty) / 3)
+    return Beliefs(probabilities, labels, *np.zeros((2, len(labels))), np.zeros(len(labels), bool))
+
+
+def with_teachers(truth, labels, whole=None, own=None, **options):
+    """In reference features that know nothing, but for the source model's mistakes."""
+    target = np.eye(12)[labels["source_only"]] + 0.1 * features(1)[: len(truth), ::-1]
+    candidates = {name: Candidate(each, target) for name, each in labels.items()}
     judge = Judge(features(0), TRUTH, candidates["source_only"])
-    found = decide(judge, candidates, CLASSES, expected={"source_only": 90, "taught": expected})
-    assert found.recommended == winner
+    taught = Taught(whole or beliefs(truth), own or {}, "teacher" if "teacher" in labels else None)
+    return decide(judge, candidates, CLASSES, taught=taught, **options)
 
 
 @pytest.mark.parametrize(
-    ("score", "teacher_of", "expected", "winner"),
-    [
-        (0.885, {"pcam": "teacher"}, 95, "teacher"),
-        (0.875, {"pcam": "teacher"}, 95, "pcam"),
-        (0.885, {"pcam": "teacher"}, 92, "pcam"),
-        (0.885, {}, 95, "pcam"),
-    ],
+    ("truth", "certainty"),
+    [(np.repeat([0, 1, 2, 3], [54, 2, 2, 2]), 0.98), (TRUTH[::7], 0.98), (TRUTH, 0.7)],
+    ids=["skewed", "small", "unfamiliar"],
 )
-def test_a_student_must_clearly_beat_its_teacher(score, teacher_of, expected, winner):
-    scores = {"source_only": 0.7, "pcam": 0.9, "teacher": score}
-    candidates = {name: Candidate(TRUTH, name) for name in scores}
-    judge = SimpleNamespace(
-        baseline=candidates["source_only"],
-        scores=lambda each: Scores(scores[each.reference], 0.9, False),
-    )
+def test_clusters_that_favour_the_source_model_do_not_veto_the_teachers(truth, certainty):
+    strewn = np.arange(len(truth)) % 4
+    labels = {"source_only": strewn, "pcam": truth, "teacher": truth}
+    found = with_teachers(truth, labels, beliefs(truth, certainty))
+    assert found.scores["source_only"]["score"] > found.scores["teacher"]["score"] + 0.5
+    assert found.recommended == "teacher"
+    assert found.warnings["pcam"] == []
+    assert ("is uncertain" in str(found.warnings["teacher"])) == (certainty < 0.85)
+    del labels["teacher"]
+    assert with_teachers(truth, labels, beliefs(truth, certainty)).recommended == "pcam"
+
+
+@pytest.mark.parametrize(
+    ("whole", "cropped", "winner"),
+    [(0.9, 0.99, "pcam"), (0.9, 0.91, "teacher"), (0.7, 0.99, "teacher")],
+)
+def test_a_student_wins_only_where_sure_teachers_are_surer_of_its_crops(whole, cropped, winner):
+    labels = {"source_only": mistaken(4), "pcam": TRUTH, "teacher": mistaken(10)}
     costs = {"source_only": Cost(87, 15), "pcam": Cost(87, 15), "teacher": Cost(700, 400)}
-    estimates = {"source_only": 70, "pcam": 95, "teacher": expected}
-    found = decide(judge, candidates, CLASSES, costs, 0, estimates, teacher_of)
+    own = {"pcam": beliefs(TRUTH, cropped)}
+    found = with_teachers(TRUTH, labels, beliefs(mistaken(10), whole), own, costs=costs)
     assert found.recommended == winner
-    if winner == "teacher":
-        assert "its student pcam" in found.reason
-        assert "cheaper than pcam" in found.close_call
+    assert ("cheaper than pcam" in str(found.close_call)) == (cropped == 0.91)
 
 
-@pytest.mark.parametrize(
-    ("agreement", "expected", "winner"),
-    [
-        (0.15, (7, 98.5, 98), "teacher"),
-        (0.15, (7, 98.5, 90), "pcam"),
-        (0.15, (80, 98.5, 98), "source_only"),
-        (0.6, (7, 98.5, 98), "source_only"),
-    ],
-)
-def test_a_blind_backbone_cannot_veto_what_the_teachers_are_sure_of(agreement, expected, winner):
-    vetoed = Scores(0.3, 0.15, True)
-    scores = {"source_only": Scores(agreement, 0.3, False), "pcam": vetoed, "teacher": vetoed}
-    candidates = {name: Candidate(TRUTH, name) for name in scores}
-    judge = SimpleNamespace(
-        baseline=candidates["source_only"], scores=lambda c: scores[c.reference]
-    )
-    estimates = dict(zip(scores, expected, strict=True))
-    found = decide(judge, candidates, CLASSES, None, 0, estimates, {"pcam": "teacher"})
-    assert found.recommended == winner
-    assert ("Do not use it" in str(found.warnings["teacher"])) == (winner == "source_only")
+def test_a_student_that_has_strayed_from_the_teachers_is_named():
+    found = with_teachers(TRUTH, {"source_only": mistaken(10), "pcam": mistaken(2)})
+    assert found.recommended == "source_only"
+    assert "probably hurt: the teachers vouch for 48% of" in found.warnings["pcam"][0]
 
 
 @pytest.mark.parametrize(
@@ -196,33 +188,19 @@ def test_a_veto_is_no_certainty_where_nothing_can_judge_the_target(agreement, en
 
 
 @pytest.mark.parametrize(
-    ("agreement", "estimates", "left_out", "winner", "unwarned"),
+    ("left_out", "winner", "reason"),
     [
-        (0.1, {}, {"teacher": 0.5, "patch_probe": 0.7}, "patch_probe", {"patch_probe"}),
-        (0.1, {}, {"teacher": 0.5, "patch_probe": 0.3}, "teacher", {"teacher", "pcam"}),
-        (0.1, {}, {"teacher": 0.5}, "teacher", {"teacher", "pcam"}),
-        (0.1, {}, {}, "source_only", set()),
-        (0.6, {}, {"teacher": 0.5}, "source_only", set()),
-        (0.1, [90] * 4, {"teacher": 0.5}, "source_only", set()),
-        (0.1, [80, 90, 90, 85], {"teacher": 0.5}, "teacher", {"teacher", "pcam"}),
-        (0.6, [80, 90, 90, 85], {"teacher": 0.5}, "source_only", set()),
+        ({"teacher": 0.5, "patch_probe": 0.7}, "patch_probe", "70%, where teacher has 50%."),
+        ({"teacher": 0.5, "patch_probe": 0.3}, "teacher", "50%, where patch_probe has 30%."),
+        ({"teacher": 0.5}, "teacher", "no target label but those given for training."),
+        ({}, "teacher", "used no target label."),
     ],
 )
-def test_given_labels_choose_where_nothing_else_can(
-    agreement, estimates, left_out, winner, unwarned
-):
-    vetoed = dict.fromkeys(["teacher", "pcam", "patch_probe"], Scores(0.1, 0.3, True))
-    scores = {"source_only": Scores(agreement, 0.5, False)} | vetoed
-    candidates = {name: Candidate(TRUTH, name) for name in scores}
-    judge = SimpleNamespace(
-        baseline=candidates["source_only"], scores=lambda c: scores[c.reference]
-    )
-    expected = dict(zip(scores, estimates, strict=False))
-    found = decide(judge, candidates, CLASSES, None, 0, expected, {"pcam": "teacher"}, left_out)
-    assert found.recommended == winner
-    assert {name for name in vetoed if "hurt" not in str(found.warnings[name])} == unwarned
-    assert ("used no target label" in found.reason) == (winner == "source_only")
-    assert found.reason.endswith("used no target label.") == (not left_out)
+def test_given_labels_choose_among_the_models_that_they_can_judge(left_out, winner, reason):
+    labels = {"source_only": mistaken(4), "teacher": TRUTH, "patch_probe": mistaken(2)}
+    found = with_teachers(TRUTH, labels, left_out=left_out)
+    assert (found.recommended, found.warnings[winner]) == (winner, [])
+    assert found.reason.endswith(reason)
 
 
 def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
@@ -236,10 +214,10 @@ def test_splitting_a_target_that_lacks_classes_is_not_rewarded():
     assert found.scores["true"]["reverse_validation"] == pytest.approx(47 / (47 + strays))
 
 
-def test_a_tiny_target_gets_the_source_model():
+def test_a_tiny_target_gets_the_better_model_and_a_warning():
     found = verdict(features(1)[::9], source_only=mistaken(4)[::9], true=TRUTH[::9])
-    assert found.recommended == "source_only"
-    assert "12 target images are too few" in found.warnings["source_only"][-1]
+    assert found.recommended == "true"
+    assert "12 target images are too few" in found.warnings["true"][-1]
 
 
 def test_collapse_and_vanished_classes_are_named():

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import pcam
 from pcam.export import TOLERANCE, export_onnx
-from pipeline.stages.recommend import left_out_scores, teachers_of_students
+from pipeline.stages.recommend import left_out_scores, taught_on
 from pipeline.store.layout import Run
 from pipeline.store.remarks import estimate_caveat
 from tests.toy import COLOURS, same_weights, write_domain
@@ -100,8 +100,9 @@ def test_the_first_run_names_the_flag_and_shows_both_accuracies(user):
 def test_the_verdict_knows_who_taught_whom(user, monkeypatch):
     monkeypatch.chdir(user.work)
     runs = [Run("labelled", "unlabelled", name, 0) for name in ("source_only", "pcam", "teacher")]
-    assert teachers_of_students(runs) == {"pcam": "teacher"}
-    assert teachers_of_students(runs[:2]) == {}
+    taught = taught_on(runs, np.arange(5))
+    assert (taught.teacher, len(taught.own), len(taught.whole.labels)) == ("teacher", 3, 5)
+    assert taught_on(runs[:2], np.arange(5)).teacher is None
 
 
 def test_the_verdict_knows_how_well_the_teacher_foresees_enough_given_labels(user, monkeypatch):
