@@ -63,7 +63,9 @@ class Encoder(nn.Module):
         shape, random = (1, 3, self.card.size, self.card.size), torch.Generator().manual_seed(0)
         image = torch.rand(shape, generator=random).to(self.mean.device)
         options = {"interpolate_pos_encoding": True} if self.card.patches else {}
-        first, second = (self.network(image, **options)[0] for _ in range(2))
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(1)  # so that the answer is the same each time
+            first, second = (self.network(image, **options)[0] for _ in range(2))
         if not torch.allclose(first, second, atol=1e-3):
             raise UserError(
                 f"The teacher '{self.card.name}' gives other features each time that it sees an "

@@ -216,15 +216,16 @@ def test_predict_keeps_names_aligned_around_bad_files(capsys):
         (["predict", "model", "out.csv", "--out", "out.csv"], "other than the input"),
         (["predict", "model", "b", "--out", "out.csv", "--batch-size", "0"], "1 or more"),
         (["predict", "model", "b", "--out", "out.csv/inside.csv"], "Check the path"),
-        (["export", "model", "--onnx", "model/model.json"], "Name a new file"),
+        (["export", "model", "--onnx", "model/model.json"], "give another name"),
         (["publish"], "Run this in a workspace"),
     ],
 )
 def test_a_failed_command_leaves_earlier_output_alone(arguments, message, capsys):
     toy_classifier(toy_method("source_only"), "source_only").save("model")
-    Path("out.csv").write_text("earlier")
+    main(["predict", "model", "b", "--out", "out.csv"])
+    earlier = Path("out.csv").read_text()
     assert message in refusal(capsys, *arguments)
-    assert Path("out.csv").read_text() == "earlier"
+    assert Path("out.csv").read_text() == earlier
 
 
 def test_formulas_become_text_and_numbers_stay():

@@ -102,6 +102,7 @@ def test_results_hold_each_method_and_one_recommendation(user):
 def test_accuracies_are_those_of_the_saved_models(user):
     truth = dict.fromkeys(user.target.glob("=1+1/*"), CLASSES[0])
     truth |= dict.fromkeys(user.target.glob("<b>*/*"), CLASSES[1])
+    del truth[user.target / "=1+1/copy.png"]  # of a source image
     later = {path: path.parent.name for path in user.home.glob("later/*/*")}
     details = {row["method"]: row for row in read_rows(user.workspace / "reports/details.csv")}
     for method, row in user.rows.items():

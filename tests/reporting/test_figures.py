@@ -41,6 +41,7 @@ def outputs_of(rejected=None, suspected=None):
     put(Files(layout.index("a")), path=paths[:2], name=["unlabelled.png", "studio.png"])
     put(Files(layout.index("b")), path=paths, name=NAMES)
     put(Labels(layout.index("b")), label=LABELS)
+    put(Images(layout.index("a")), sha256=["unlabelled", "studio"])
     put(Images(layout.index("b")), sha256=list(map(str, rows)))
     put(SourceFeatures(layout.features("a", "b", 0)), row=[1], label=[0])
     put(TargetFeatures(layout.features("a", "b", 0)), reference=np.eye(4)[KINDS])
