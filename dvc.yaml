@@ -201,6 +201,25 @@ stages:
     outs:
       - out/features/${item.task.source}/${item.task.target}/${item.seed}
 
+  label:
+    matrix:
+      task: ${tasks}
+      seed: ${seeds}
+    cmd: exec sh ${code}/pipeline/stage.sh label ${item.task} --seed '${item.seed}'
+    meta:
+      title: label ${item.task.source} to ${item.task.target}, seed ${item.seed}
+    deps:
+      - out/code/label.json
+      - out/features/${item.task.source}/${item.task.target}/${item.seed}
+      - out/index/domains/${item.task.source}/images.parquet
+      - out/index/domains/${item.task.source}/labels.parquet
+      - out/index/domains/${item.task.target}/images.parquet
+      - out/plan/labelling.json
+      - out/teacher_features/${item.task.source}
+      - out/teacher_features/${item.task.target}
+    outs:
+      - out/labels/${item.task.source}/${item.task.target}/${item.seed}
+
   pair:
     matrix:
       task: ${tasks}
@@ -217,6 +236,7 @@ stages:
       - out/index/domains/${item.task.source}/images.parquet
       - out/index/domains/${item.task.source}/labels.parquet
       - out/index/domains/${item.task.target}/images.parquet
+      - out/labels/${item.task.source}/${item.task.target}/${item.seed}
       - out/plan/${item.method}/pairing.json
       - out/teacher_features/${item.task.source}
       - out/teacher_features/${item.task.target}
@@ -262,8 +282,12 @@ stages:
     deps:
       - out/code/recommend.json
       - out/features/${item.task.source}/${item.task.target}
+      - out/index/domains/${item.task.source}/images.parquet
+      - out/index/domains/${item.task.source}/labels.parquet
       - out/index/domains/${item.task.target}/images.parquet
+      - out/labels/${item.task.source}/${item.task.target}
       - out/models/${item.task.source}/${item.task.target}
+      - out/plan/labelling.json
       - out/runs/${item.task.source}/${item.task.target}
     params:
       - methods
@@ -305,6 +329,7 @@ stages:
       - out/features/${item.task.source}/${item.task.target}
       - out/index/domains/${item.task.source}
       - out/index/domains/${item.task.target}
+      - out/labels/${item.task.source}/${item.task.target}
       - out/models/${item.task.source}/${item.task.target}
       - out/pairs/${item.task.source}/${item.task.target}
       - out/runs/${item.task.source}/${item.task.target}

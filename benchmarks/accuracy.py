@@ -12,9 +12,9 @@ from pathlib import Path
 
 from benchmarks.accuracy_tables import tables
 from benchmarks.tasks import TASKS, WHOLE_DOMAINS
-from pcam.catalog.domain import index_domain
 from pcam.config.presets import preset_text
 from pcam.config.yaml_text import parse_yaml
+from pcam.inputs.domain import index_domain
 from pipeline.config.editing import ParamsEditor
 from pipeline.config.studies import study_text
 from pipeline.config.workspace import set_up

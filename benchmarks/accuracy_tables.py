@@ -9,15 +9,16 @@ from statistics import mean
 import numpy as np
 import torch
 
-from pcam.evaluation.scoring import true_numbers
-from pcam.teachers.class_names import class_texts, name_weights
-from pcam.teachers.heads import probe
+from pcam.encoders.class_names import class_texts, name_weights
+from pcam.judging.scoring import true_numbers
+from pcam.labelling.linear import probe
+from pipeline.stages.parts.inputs import read_image_table
 from pipeline.store import layout
-from pipeline.store.domains import label_names, source_labels
+from pipeline.store.domains import label_names
 from pipeline.store.results import Result
 from pipeline.store.stage import Stage
 from pipeline.store.tables import read_table
-from pipeline.store.teachers import Teachers, read_unit_features
+from pipeline.store.teachers import PinnedTeachers, read_unit_features
 
 Task = tuple[str, str]
 Cells = dict[str, dict[Task, list[float]]]
@@ -84,21 +85,21 @@ def _estimates(results: Sequence[Result]) -> Iterator[list[str]]:
 def _baselines(tasks: Sequence[Task]) -> Cells:
     """What a user would try first, from the teachers' stored features."""
     cells: Cells = defaultdict(dict)
-    cards = [card for card in Teachers.read(layout.TEACHERS).cards if not card.patches]
+    cards = [card for card in PinnedTeachers.read(layout.TEACHERS).cards if not card.patches]
     stage = Stage()
     for source, target in tasks if cards else ():
-        labels = source_labels(stage, source)
-        truth = true_numbers(label_names(stage, layout.index(target)), labels.classes, {})
+        table = read_image_table(stage, source)
+        truth = true_numbers(label_names(stage, layout.index(target)), table.classes, {})
         features = (read_unit_features(layout.teacher_features(name)) for name in (source, target))
         for card, ours, theirs in zip(cards, *features, strict=True):
             name, images = Path(card.name).name, torch.from_numpy(theirs)
-            head = probe(torch.from_numpy(ours[labels.rows]), torch.tensor(labels.numbers))
+            head = probe(table.of_labelled(torch.from_numpy(ours)), table.known_labels)
             logits = {f"A probe on {name}": head(images)}
             if card.reads_text:
-                names = name_weights(card, class_texts(labels.classes, {}))
+                names = name_weights(card, class_texts(table.classes, {}))
                 logits[f"The class names in {name}"] = images @ names.T
             for row, each in logits.items():
-                right = (each.argmax(dim=1).numpy() == truth)[truth < len(labels.classes)]
+                right = (each.argmax(dim=1).numpy() == truth)[truth < len(table.classes)]
                 cells[row][source, target] = [100 * np.mean(right)]
     return cells
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pcam.evaluation.scoring import UNLABELLED, score, true_numbers
+from pcam.judging.scoring import UNLABELLED, score, true_numbers
 from pcam.unknown import UNKNOWN
 from pipeline.reporting.tables import write_csv
 from pipeline.store import layout

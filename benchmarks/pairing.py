@@ -20,10 +20,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from pcam.formats import read_json, write_json
-from pcam.pairing.neighbours import BLOCK, Neighbours, find_neighbours, products
+from pcam.encoders.neighbours import BLOCK, Neighbours, find_neighbours, products
+from pcam.files import write_json
+from pcam.labelling.pseudo_labels import PseudoLabels
 from pipeline.stages import pair
 from pipeline.store import layout
+from pipeline.store.pseudo_labels import write_labels
 from pipeline.store.stage import Stage
 from pipeline.store.tables import read_table, write_table
 
@@ -80,14 +82,12 @@ def stage_at(share: float, repeats: int) -> dict[str, Any]:
         for name in ("additions", *("exact", "approximate") * repeats):
             runs[name].append(_in_a_new_process(_run_stage, name))
         exact, approximate = map(_pairs, ("exact", "approximate"))
-        recall = read_json(layout.Run("source", "target", "approximate", 0).pairs / "pairing.json")
     times = {name: [run["seconds"] for run in each] for name, each in runs.items()}
     return {
         "seconds": {name: round(median(each), 1) for name, each in times.items()},
         "peak_gb": {name: max(run["peak_gb"] for run in each) for name, each in runs.items()},
         "approximate_speedup": ratio(times, "exact", "approximate"),
         "share_of_exact_pairs": round(len(exact & approximate) / len(exact), 4),
-        "logged_recall": recall["recall"],
     }
 
 
@@ -107,7 +107,13 @@ def _write_workspace(counts: list[int], classes: int) -> None:
         probabilities = (2 * F.one_hot(labels, classes) + noise).softmax(dim=1)
         columns = {"features": features, "label": labels, "probabilities": probabilities}
         write_table(_FEATURES / f"{role}.parquet", columns | {"reference": features})
-        write_table(layout.index(role) / "labels.parquet", {"label": labels})
+        names, index = [f"{role} {row}" for row in range(count)], layout.index(role)
+        write_table(index / "labels.parquet", {"label": [f"{n:04}" for n in labels.tolist()]})
+        write_table(index / "images.parquet", {"sha256": names})
+        write_table(index / "files.parquet", {"path": names})
+    nothing = torch.zeros(count)
+    (file,) = layout.Run("source", "target", "", 0).pseudo_label_files(with_teachers=False)
+    write_labels(file, PseudoLabels(probabilities, probabilities, nothing, nothing, nothing))
 
 
 def _run_stage(name: str) -> dict[str, float]:

@@ -17,20 +17,23 @@ from typing import NamedTuple
 
 import torch
 
-from pcam.catalog.domain import index_domain, number_labels
 from pcam.config.experiment import Experiment
-from pcam.config.recipes import ResolvedRecipe, resolve_recipes
+from pcam.config.recipes import resolve_recipes
 from pcam.config.yaml_text import parse_yaml
 from pcam.data.batches import RoundData
 from pcam.data.image_set import ImageSet
+from pcam.data.image_table import ImageTable
 from pcam.data.views import box_area
-from pcam.evaluation.label_free import Candidate, Judge
+from pcam.encoders.backbone import load_backbone
+from pcam.encoders.reference import ReferenceFeatures
+from pcam.inputs.domain import index_domain
 from pcam.methods import BASELINE
-from pcam.recipe.adapted_model import Groundwork, method_training
-from pcam.recipe.backbones import prepare_backbone
-from pcam.recipe.source_model import make_task, source_training
-from pcam.recipe.training import Training
-from pcam.reference import ReferenceFeatures
+from pcam.steps.adapt import StartingPoint, adapt
+from pcam.steps.extract import extract
+from pcam.steps.label import TaskFeatures, label
+from pcam.steps.pretrain import pretrain
+from pcam.training.job import Training
+from pcam.training.trainer import Trainer
 
 from .presets import preset_experiment
 
@@ -53,48 +56,47 @@ def outcomes(given: Namespace) -> Iterator[Outcome]:
         ImageSet([i.entry.path for i in each.images], [i.sha256 for i in each.images])
         for each in domains
     )
-    labels = number_labels(domains[0].labels)
-    truth = torch.tensor([labels.classes.index(str(name)) for name in domains[1].labels])
-    task = make_task(source, labels, target)
-    backbone = prepare_backbone(experiment.backbone, experiment.preprocessing)
+    images = ImageTable.of(source, domains[0].labels, target)
+    truth = torch.tensor([images.classes.index(str(name)) for name in domains[1].labels])
+    backbone = load_backbone(experiment.backbone, experiment.preprocessing)
     loader = runtime.loader(backbone.card.preprocessing)
     # The methods' own pairing uses no reference features here, and nothing is judged.
-    thumbnails = [ReferenceFeatures(each, loader, None)().numpy() for each in (task.source, target)]
+    ours, theirs = (ReferenceFeatures(each, loader, None).each_view() for each in (source, target))
+    trainers: list[Trainer] = []
 
-    def measure(name: str, training: Training) -> Outcome:
-        trainer = replace(training, judge=None).run(name)
-        guesses, test_seconds = trainer.round_labels, trainer.test_seconds
-        if name == BASELINE:
-            started = perf_counter()
-            guesses = [trainer.method.predict_domain(target, loader).logits.argmax(dim=1)]
-            test_seconds = perf_counter() - started
-            predicted.append(guesses[0])
+    def train(training: Training) -> Trainer:
+        trainers.append(replace(training, judge=None).run(training.model.card.method))
+        return trainers[-1]
+
+    def outcome(name: str, seed: int, guesses: list[torch.Tensor], seconds: float) -> Outcome:
         rounds = [100 * (each == truth).float().mean().item() for each in guesses]
-        boxes, whole = (
-            (trainer.round_data or RoundData()).target_boxes,
-            loader.preprocessing.centre_crop**2,
-        )
+        trainer = trainers.pop()
+        boxes = (trainer.round_data or RoundData()).target_boxes
+        whole = loader.preprocessing.centre_crop**2
         kept = 1 if boxes is None else box_area(boxes).mean().item() / whole
-        return Outcome(name, training.seed, rounds, kept, trainer.seconds, test_seconds)
+        return Outcome(name, seed, rounds, kept, trainer.seconds, seconds)
 
     for seed in experiment.seeds:
-        predicted: list[torch.Tensor] = []
-        first = source_training(task, labels.classes, backbone, experiment.pretrain, seed, runtime)
-        yield measure(BASELINE, first)
-        baseline = Candidate(predicted[0].numpy(), thumbnails[1])
-        judge = Judge(thumbnails[0], task.source_labels.numpy(), baseline)
+        first = pretrain(images, backbone, experiment.pretrain, seed, runtime, train)
+        started = perf_counter()
+        guess = first.method.predict_domain(target, loader).logits.argmax(dim=1)
+        yield outcome(BASELINE, seed, [guess], perf_counter() - started)
+        task = TaskFeatures(images, extract(first, images, ours, theirs, runtime), None)
         for name in names:
             recipe = recipes[name]
-            assert isinstance(recipe, ResolvedRecipe)
-            own = (
-                prepare_backbone(recipe.backbone, recipe.preprocessing) if recipe.backbone else None
-            )
-            groundwork = Groundwork(
-                deepcopy(first.model), backbone, own, judge, experiment.reference, RoundData()
-            )
+            own = load_backbone(recipe.backbone, recipe.preprocessing) if recipe.backbone else None
+            start = StartingPoint(deepcopy(first), backbone, own, experiment.reference, RoundData())
             settings = recipe.settings.for_task(_name(given.source), _name(given.target))
-            recipe = replace(recipe, settings=settings)
-            yield measure(name, method_training(recipe, task, groundwork, seed, runtime))
+            adapt(
+                replace(recipe, settings=settings),
+                task,
+                label(task)[0],
+                start,
+                seed,
+                runtime,
+                train,
+            )
+            yield outcome(name, seed, trainers[-1].round_labels, trainers[-1].test_seconds)
 
 
 def _name(domain: Path) -> str:

@@ -9,12 +9,15 @@ from functools import partial
 
 import torch
 
-from pcam.config.recipes import ResolvedRecipe, resolve_recipes
+from pcam.config.recipes import resolve_recipes
 from pcam.data.batches import Batch
 from pcam.devices import autocast
+from pcam.methods.base import Method
+from pcam.networks import blocks
+from pcam.networks.architecture import Architecture, create_network
+from pcam.networks.layers import freeze
+from pcam.steps.adapt import Recipe
 from pcam.training.optimiser import Optimiser
-from pcam.vit import blocks
-from pcam.vit.architecture import Architecture, create_vit, freeze
 
 from .presets import preset_experiment
 from .timing import interleaved, ratio
@@ -22,8 +25,11 @@ from .timing import interleaved, ratio
 _CLASSES, _REPEATS, _CPU = 12, 5, torch.device("cpu")
 
 
-def measure(recipe: ResolvedRecipe, size: int) -> dict[str, float]:
-    vit = create_vit(Architecture(timm_name="vit_small_patch14_dinov2", image_size=size), _CLASSES)
+def measure(recipe: Recipe, size: int) -> dict[str, float]:
+    assert recipe.training and issubclass(recipe.kind, Method)
+    vit = create_network(
+        Architecture(timm_name="vit_small_patch14_dinov2", image_size=size), _CLASSES
+    )
     freeze(vit, recipe.training.frozen_blocks)
     method, count = recipe.kind(vit, recipe.settings).train(), recipe.training.batch_size
     images, labels = torch.randn(2 * count, 3, size, size), torch.arange(count) % _CLASSES
@@ -58,7 +64,6 @@ def main() -> None:
     recipes = resolve_recipes(experiment, [])
     for name in ("pcam", "fftat"):
         recipe = recipes[name]
-        assert isinstance(recipe, ResolvedRecipe)
         print(name, json.dumps(measure(recipe, experiment.backbone.image_size)), flush=True)
 
 

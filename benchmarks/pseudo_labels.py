@@ -10,9 +10,12 @@ from contextlib import chdir
 import numpy as np
 import torch
 
-from pcam.pairing.pairs import PairingSettings, make_pairs
+from pcam.data.batches import LabelledFeatures
+from pcam.pairing import PairingSettings, make_pairs
+from pipeline.stages.parts.inputs import read_image_table
 from pipeline.store import layout
 from pipeline.store.params import read_params
+from pipeline.store.stage import Stage
 from pipeline.store.tables import read_table
 
 _PROPAGATION = PairingSettings(labels="propagation", prior_weight=0, similarity_quantile=0)
@@ -37,10 +40,11 @@ def column(source: str, target: str, seed: int) -> list[str]:
     )
     names = read_table(layout.index(target) / "labels.parquet")["label"]
     truth = torch.from_numpy(np.unique(names, return_inverse=True)[1])
-    inputs = ours["features"], ours["label"], theirs["features"], theirs["probabilities"]
+    seen = LabelledFeatures(theirs["features"], theirs["probabilities"], theirs["reference"])
+    table = read_image_table(Stage(), source, target)
     cells = [f"{source} to {target}", "---"]
     for settings in STEPS.values():
-        pairing = make_pairs(*inputs, settings, pretrained=theirs["reference"])
+        pairing = make_pairs(ours["features"], seen, table, settings)
         right = (pairing.pseudo_labels == truth).float().mean()
         cells.append(f"{100 * right:.1f} ({len(pairing.pairs[:, 1].unique()) / len(truth):.0%})")
     return cells

@@ -41,7 +41,7 @@ def make_step(kind: type[Method], given: Namespace, batch: Batch) -> Callable[[]
     torch.manual_seed(0)
     vit = timm.create_model(given.model, num_classes=_CLASSES, img_size=given.size)
     vit.set_grad_checkpointing(given.checkpointing)  # type: ignore[operator]
-    method = kind(vit).to(device).train()  # type: ignore[arg-type]
+    method = kind(vit).to(device).train()
     method.flex_attention = given.flex
     if given.compile:
         method.compile()

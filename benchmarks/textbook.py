@@ -12,10 +12,10 @@ from pcam.data.batches import Batch
 from pcam.methods.cdtrans import CDTrans, Streams
 from pcam.methods.fftat import FFTAT, transferability_graph
 from pcam.methods.parts.adversarial import reversal_strength, reverse_gradient, transferability
-from pcam.methods.parts.focus_loss import focus_loss
+from pcam.methods.parts.rollout import focus_loss
 from pcam.methods.pcam import PCaM
 from pcam.methods.tvt import Top
-from pcam.vit import blocks
+from pcam.networks import blocks
 
 
 def three_streams(vit: VisionTransformer, batch: Batch, with_maps: bool) -> Streams:

@@ -7,7 +7,6 @@ and images are made up, so it needs no network, and neither DVC, Prefect, MLflow
 
 import json
 from argparse import ArgumentParser, Namespace
-from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,15 +17,18 @@ import numpy as np
 import torch
 from PIL import Image
 
-from pcam.config.recipes import ResolvedRecipe, resolve_recipes
+from pcam.config.recipes import resolve_recipes
 from pcam.data.batches import Batches, RoundData, Task
 from pcam.data.feeding import feed
 from pcam.data.image_set import ImageSet
+from pcam.data.image_table import ImageTable
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
 from pcam.methods.base import Method
+from pcam.networks.architecture import Architecture, create_network
+from pcam.networks.layers import freeze
 from pcam.training.optimiser import Optimiser
-from pcam.vit.architecture import Architecture, create_vit, freeze
+from pcam.training.settings import TrainingSettings
 
 from .presets import preset_experiment
 from .textbook import TextbookCDTrans
@@ -48,11 +50,11 @@ def write_domain(folder: Path, seed: int) -> ImageSet:
 
 
 def loop_figures(
-    method: Method, recipe: ResolvedRecipe, batches: Batches, loader: Loader, steps: int
+    method: Method, training: TrainingSettings, batches: Batches, loader: Loader, steps: int
 ) -> dict[str, float]:
     """Waiting is the time that the same steps save when one batch is at hand for them all."""
     device = loader.device
-    optimiser = Optimiser(method.to(device).train(), recipe.training, device)
+    optimiser = Optimiser(method.to(device).train(), training, device)
     progress = torch.full((), 0.5, device=device)
 
     def seconds(loaded: Any) -> float:
@@ -109,7 +111,11 @@ def measure(given: Namespace, folder: Path) -> dict[str, Any]:
     runtime = experiment.runtime.model_copy(update={"workers": given.workers, "decoded_gb": 1})
     loader = runtime.training_loader(Preprocessing(size=size))
     labels = torch.arange(_IMAGES) % _CLASSES
-    task = Task(write_domain(folder, 0), labels, write_domain(folder, 1))
+    task = Task(
+        ImageTable.of(
+            write_domain(folder, 0), [*map(str, labels.tolist())], write_domain(folder, 1)
+        )
+    )
     drawn = RoundData(pseudo_labels=labels)
     batches = Batches(task, drawn, settings.batch_size, size, settings.augmentation, 0)
     if given.loader:
@@ -117,17 +123,18 @@ def measure(given: Namespace, folder: Path) -> dict[str, Any]:
     recipes, found = resolve_recipes(experiment, []), {}
     for name in ("textbook cdtrans", "cdtrans", "pcam", "fftat"):
         recipe = recipes[name.split()[-1]]
-        assert isinstance(recipe, ResolvedRecipe)
+        assert recipe.training and issubclass(recipe.kind, Method)
+        training = recipe.training
         if given.precision:
-            recipe = replace(
-                recipe, training=recipe.training.model_copy(update={"precision": given.precision})
-            )
-        vit = create_vit(Architecture(timm_name=_MODELS[given.preset], image_size=size), _CLASSES)
-        freeze(vit, recipe.training.frozen_blocks)
+            training = training.model_copy(update={"precision": given.precision})
+        vit = create_network(
+            Architecture(timm_name=_MODELS[given.preset], image_size=size), _CLASSES
+        )
+        freeze(vit, training.frozen_blocks)
         method = (TextbookCDTrans if " " in name else recipe.kind)(vit, recipe.settings)
         if given.compile and " " not in name:
             method.compile()
-        found[name] = loop_figures(method, recipe, batches, loader, given.steps)
+        found[name] = loop_figures(method, training, batches, loader, given.steps)
     textbook = found["textbook cdtrans"]["images_per_second"]
     for figures in found.values():
         figures["over_textbook_cdtrans"] = round(figures["images_per_second"] / textbook, 2)

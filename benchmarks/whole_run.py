@@ -22,14 +22,14 @@ import numpy as np
 import torch
 from PIL import Image
 
-from pcam.catalog.domain import index_domain
 from pcam.config.presets import preset_text
 from pcam.config.yaml_text import parse_yaml
 from pcam.devices import autocast, has_bfloat16
+from pcam.encoders.cards import describe_encoder
+from pcam.encoders.frozen import Encoder
+from pcam.encoders.teacher_features import CPU_BATCH
 from pcam.hashing import file_hash
-from pcam.teachers.encoders import Encoder
-from pcam.teachers.features import CPU_BATCH
-from pcam.teachers.hub import describe_encoder
+from pcam.inputs.domain import index_domain
 from pipeline.reporting.tables import write_csv
 
 _SOURCE_IMAGES, _TARGET_IMAGES, _MORE_IMAGES, _LABELS = 300, 700, 100, 30

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pcam.adaptation import adapt
     from pcam.data.images import read_image
+    from pcam.encoders.neighbours import nearest_pairs
     from pcam.model import load
-    from pcam.pairing.neighbours import nearest_pairs
 
 __all__ = ["adapt", "load", "nearest_pairs", "read_image"]
 
@@ -15,7 +15,7 @@ __all__ = ["adapt", "load", "nearest_pairs", "read_image"]
 _HOMES = {
     "adapt": "pcam.adaptation",
     "load": "pcam.model",
-    "nearest_pairs": "pcam.pairing.neighbours",
+    "nearest_pairs": "pcam.encoders.neighbours",
     "read_image": "pcam.data.images",
 }
 

@@ -16,19 +16,17 @@ from torch.nn import functional as F
 
 from pcam.data.decoding import AS_STORED, Decoding
 from pcam.data.given import GivenImage, GivenView, PathLike, each_image, view_of
-from pcam.data.images import ImageError
 from pcam.data.views import Preprocessing, normalise, within
-from pcam.errors import UserError
-from pcam.evaluation.seen_images import GIVEN_IMAGES, SOURCE_IMAGES, SeenImages
-from pcam.files import replacing
-from pcam.formats import read_json, write_json
+from pcam.errors import ImageError, UserError
+from pcam.files import read_json, replacing, write_json
 from pcam.hashing import file_hash
+from pcam.judging.seen_images import GIVEN_IMAGES, SOURCE_IMAGES, SeenImages
 from pcam.methods import BASELINE, find_method, is_loadable
 from pcam.methods.base import Inference, Predictor, Weights
 from pcam.methods.source_only import SourceOnly
+from pcam.networks.architecture import Architecture
 from pcam.settings import Settings, parse
 from pcam.unknown import UNKNOWN
-from pcam.vit.architecture import Architecture
 
 FORMAT_VERSION = 2
 """Version 1 lacks `decoding`, `temperature` and `unknown`, and reads as their defaults."""
@@ -124,8 +122,6 @@ class Classifier(nn.Module):
     def infer(self, images: Tensor) -> Inference:
         return self.conclude(self.method.infer(normalise(images, self.mean, self.std)))
 
-    outlook = infer  # its released name
-
     def conclude(self, inference: Inference) -> Inference:
         """From the method's own logits to the model's, which has one for each of `answers`."""
         logits, head = inference.logits / self.card.temperature, self.card.unknown
@@ -136,24 +132,21 @@ class Classifier(nn.Module):
         return inference._replace(logits=logits)
 
     def predict(
-        self, paths: Iterable[GivenImage] | GivenImage, batch_size: int = 32
+        self, images: Iterable[GivenImage] | GivenImage, batch_size: int = 32
     ) -> list[Prediction]:
-        """One prediction for each image, in order.
-
-        Despite its name, `paths` may also hold PIL images, arrays and the bytes of image files.
-        """
-        return list(self.stream(each_image(paths), batch_size))
+        """One prediction for each image, in order: a path, a PIL image, an array or bytes."""
+        return list(self.stream(each_image(images), batch_size))
 
     def stream(
         self,
-        paths: Iterable[GivenImage],
+        images: Iterable[GivenImage],
         batch_size: int = 32,
         on_error: Callable[[ImageError], None] | None = None,
     ) -> Iterator[Prediction]:
         """`predict`, a batch in memory at a time. With `on_error`, bad images are skipped."""
         if batch_size < 1:
             raise UserError(f"The batch size cannot be {batch_size}. Give 1 or more.")
-        views, answers = self._views(paths, on_error), self.answers
+        views, answers = self._views(images, on_error), self.answers
         while batch := list(islice(views, batch_size)):
             names, sizes, pixels = zip(*batch, strict=True)
             inference = self._evaluate(torch.stack(pixels))

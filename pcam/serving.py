@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from pcam.data.images import ImageError, decode_image
-from pcam.errors import UserError
+from pcam.data.images import decode_image
+from pcam.errors import ImageError, UserError
 from pcam.model import Classifier, load
 
 if TYPE_CHECKING:

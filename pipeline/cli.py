@@ -77,7 +77,6 @@ def _parser() -> ArgumentParser:
     )
     run.add_argument(
         "--target-labels",
-        dest="target_labels",
         metavar="PATH",
         type=Path,
         action="append",
@@ -86,13 +85,11 @@ def _parser() -> ArgumentParser:
     )
     run.add_argument(
         "--unknown",
-        dest="unknown",
         action="store_true",
         help="the target may hold images of no source class; models then answer (unknown)",
     )
     run.add_argument(
         "--from-last",
-        dest="from_last",
         action="store_true",
         help="start training from the workspace's present models, which are kept in earlier/",
     )

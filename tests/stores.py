@@ -8,15 +8,14 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from pcam.catalog.domain import index_domain
-from pcam.formats import write_json
+from pcam.files import write_json
+from pcam.inputs.domain import index_domain
 from pipeline.cli import main
 from pipeline.store import layout
 from pipeline.store.domains import Files, Images, Labels
-from pipeline.store.evaluations import EVALUATION_FILE, Evaluation
+from pipeline.store.results import EVALUATION_FILE, Evaluation, Verdict, Verdicts
 from pipeline.store.runs import RUN_FILE, Predictions, RunRecord
 from pipeline.store.tables import write_table
-from pipeline.store.verdicts import Verdict, Verdicts
 
 BASELINE, BEST = (layout.Run("a", "b", method, 0) for method in ("source_only", "pcam"))
 PARAMS = """format_version: 1

@@ -13,8 +13,9 @@ import torch
 from torch.nn import functional as F
 
 from benchmarks.tasks import TASKS
-from pcam.teachers.evidence import Evidence
-from pcam.teachers.fusion import fuse
+from pcam.labelling.linear import EncoderFeatures
+from pcam.labelling.teacher_head import fit_heads
+from tests.tiny import table_of
 
 DATA = Path(os.environ.get("PCAM_DATA", ""))
 ENCODERS = ("dinov2_base", "siglip")
@@ -49,7 +50,9 @@ def listed(name):
 def accuracy(source, target, classes, names):
     (of_source, labels), (of_target, truth) = source, target
     labels, truth = (torch.tensor([classes.index(e) for e in each]) for each in (labels, truth))
-    head = fuse([*map(Evidence, of_source, of_target, [None, names])], labels).adapted
+    head = fit_heads(
+        [*map(EncoderFeatures, of_source, of_target, [None, names])], table_of(labels, len(truth))
+    ).adapted
     return 100 * float((head(torch.cat(of_target, dim=1)).argmax(dim=1) == truth).float().mean())
 
 

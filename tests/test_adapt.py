@@ -71,7 +71,7 @@ def test_harm_draws_a_warning(caplog):
         ({"settings": {"method.pcm.zooms": 1}}, "Unknown method 'pcm'"),
         ({"settings": {"seeds": [0, 1]}}, "trains one model"),
         ({"settings": ["adapt.steps=3"]}, "mapping"),
-        ({"settings": QUICK | {"adapt.frozen_blocks": 3}}, "Cannot freeze 3 blocks"),
+        ({"settings": QUICK | {"adapt.frozen_blocks": 3}}, "would freeze 3 blocks"),
         ({"source": "nowhere"}, "nowhere does not exist"),
         ({"source": "a/red"}, "two classes or more"),
     ],

@@ -9,8 +9,8 @@ import pcam
 from pcam.data.batches import Batches, RoundData
 from pcam.data.loading import Loader
 from pcam.data.views import Augmentation, Preprocessing
+from pcam.encoders.neighbours import find_neighbours
 from pcam.methods.fftat import FFTAT, FFTATSettings
-from pcam.pairing.neighbours import find_neighbours
 from pcam.training.checkpoints import Checkpoints
 from pcam.training.optimiser import Optimiser
 from pcam.training.settings import TrainingSettings

@@ -5,28 +5,68 @@ from typing import get_args
 import pytest
 
 import pcam
+from pcam.config.recipes import InputSettings
+from pcam.config.yaml_text import parse_yaml
+from pcam.data.views import Augmentation
 from pcam.methods import find_method
-from pcam.settings import Settings
+from pcam.methods.base import MethodSettings
+from pcam.methods.parts.paired import PairedSettings
+from pcam.networks.architecture import Options
 from pipeline.config.schema import Params
-from tests.tiny import TRAINED
 from tests.toy import write_domain
 from tests.workspaces import ROOT, examples, small_settings
 
 PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "reports/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def setting_names(kind):
-    for name, field in kind.model_fields.items():
-        yield name
-        for inner in (field.annotation, *get_args(field.annotation)):
-            if isinstance(inner, type) and issubclass(inner, Settings):
-                yield from setting_names(inner)
+def fields_of(*kinds, without=()):
+    inherited = {name for kind in without for name in kind.model_fields}
+    return {n: f for kind in kinds for n, f in kind.model_fields.items() if n not in inherited}
 
 
-def test_every_setting_is_documented():
-    code = " ".join(re.findall(r"`(.+?)`", (ROOT / "docs/configuration.md").read_text()))
-    kinds = [Params, *(find_method(name).Settings for name in TRAINED)]
-    assert {name for kind in kinds for name in setting_names(kind)} <= set(re.findall(r"\w+", code))
+def own_settings(*methods, base=MethodSettings):
+    return fields_of(*(find_method(name).Settings for name in methods), without=[base])
+
+
+def inner(name):
+    annotation = Params.model_fields[name].annotation
+    return (*get_args(annotation), annotation)[0]
+
+
+PARTS = ("backbone", "preprocessing", "teachers", "pretrain", "adapt", "pairing", "method")
+SECTIONS = {
+    "What to run": {
+        name: field
+        for name, field in fields_of(
+            Params, *map(inner, ["data", "benchmark", "reference"])
+        ).items()
+        if name not in (*PARTS, "runtime", "tracking")
+    },
+    "`backbone` and `preprocessing`": fields_of(inner("backbone"), inner("preprocessing"), Options),
+    "`teachers`": fields_of(inner("teachers")),
+    "`pretrain` and `adapt`": fields_of(inner("pretrain"), Augmentation),
+    "`pairing`": fields_of(inner("pairing")),
+    "`method`": fields_of(MethodSettings, InputSettings) | {"base": None},
+    "`cdtrans` and `pcam`": own_settings("cdtrans", base=PairedSettings),
+    "`pcam` only": own_settings("pcam", base=find_method("cdtrans").Settings),
+    "`tvt` and `fftat`": own_settings("tvt"),
+    "`fftat` only": own_settings("fftat", base=find_method("tvt").Settings),
+    "`self_training`": own_settings("self_training", "linear_probe", "patch_probe"),
+    "`runtime` and `tracking`": fields_of(inner("runtime"), inner("tracking")),
+}
+
+
+@pytest.mark.parametrize("heading", SECTIONS)
+def test_a_section_has_its_settings_with_their_defaults_and_no_others(heading):
+    page, fields = (ROOT / "docs/configuration.md").read_text(), SECTIONS[heading]
+    text = re.search(rf"(?s)\n#+ {heading}\n(.+?)\n#", page)[1]
+    named = {part for code in re.findall(r"`([\w.]+)`", text) for part in code.split(".")}
+    assert fields.keys() <= named
+    for keys, default in re.findall(r"(?m)^\| (`.+?`) \| (?:`?([\w.-]+)`? \|.)?", text):
+        for key in re.findall(r"(\w+)`", keys):
+            stated, field = parse_yaml(default), fields[key]
+            if default and field.default is not None:
+                assert stated == field.default, key
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

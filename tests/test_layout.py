@@ -15,22 +15,24 @@ from tests.workspaces import ROOT
 LAYERS = [
     "pipeline.cli pipeline.flows",
     "pipeline.commands",
-    "pipeline.stages pipeline.cluster pipeline.labelling",
-    "pipeline.training pipeline.reporting pipeline.tracking",
+    "pipeline.stages pipeline.cluster pipeline.labelling_page",
+    "pipeline.reporting pipeline.tracking",
     "pipeline.config",
     "pipeline.store pipeline.process",
     "pipeline",
     "pcam.adaptation pcam.export pcam.serving",
     "pcam.config",
-    "pcam.recipe",
-    "pcam.model pcam.training pcam.reference",
+    "pcam.steps",
+    "pcam.training",
+    "pcam.model",
     "pcam.methods",
-    "pcam.pairing pcam.teachers",
-    "pcam.evaluation",
-    "pcam.pseudo_labels pcam.vit pcam.catalog pcam.runtime",
+    "pcam.pairing pcam.judging",
+    "pcam.labelling",
+    "pcam.encoders",
+    "pcam.networks pcam.inputs pcam.runtime",
     "pcam.data",
-    "pcam.settings pcam.formats pcam.devices pcam.imports",
-    "pcam.errors pcam.files pcam.hashing pcam.progress pcam.ranks pcam.explanations",
+    "pcam.settings pcam.files pcam.devices pcam.imports",
+    "pcam.errors pcam.hashing pcam.progress pcam.ranks pcam.explanations",
     "pcam.unknown pcam.cores",
     "pcam",
 ]
@@ -80,7 +82,7 @@ def test_each_service_has_its_own_importers():
     tracking = ("failures", "logged_model", "pcam_loader", "registry", "tracker")
     assert importers("mlflow") == {f"pipeline/tracking/{name}.py" for name in tracking}
     assert importers("sqlite3") == {"pipeline/tracking/moved_store.py"}
-    assert importers("faiss") == {"pcam/pairing/faiss_index.py", "pcam/pseudo_labels/graph.py"}
+    assert importers("faiss") == {"pcam/encoders/neighbours.py"}
     assert all(re.match("pipeline/(cluster/|flows)", path) for path in importers("prefect"))
 
 
@@ -93,7 +95,7 @@ def test_private_names_of_other_objects_are_used_only_where_listed():
         if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr)
         if node.attr not in public and ast.unparse(node.value) not in ("self", "cls", "snapshot")
     }
-    assert found == {("pcam/vit/blocks.py", "_pos_embed")}
+    assert found == {("pcam/networks/blocks.py", "_pos_embed")}
 
 
 @pytest.mark.parametrize("package", ["dvc", "mlflow", "timm"])

@@ -10,10 +10,14 @@ from pcam.data.decoding import Decoding
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing, plain_view, to_pixels
+from pcam.encoders.backbone import Backbone, BackboneCard
+from pcam.encoders.reference import (
+    ReferenceFeatures,
+    ReferenceSettings,
+    domain_reference,
+    mean_of_views,
+)
 from pcam.hashing import file_hash
-from pcam.recipe.backbones import BackboneCard, PreparedBackbone
-from pcam.recipe.domain_reference import domain_reference
-from pcam.reference import ReferenceFeatures, ReferenceSettings, mean_of_views
 from pcam.runtime import RuntimeSettings
 from tests.tiny import SIZE, assert_close, noise_set, tiny_architecture, tiny_vit
 
@@ -74,7 +78,7 @@ def through_cache(tmp_path, monkeypatch):
             architecture=tiny_architecture(num_heads=heads),
             preprocessing=Preprocessing(size=SIZE, centre_crop=crop),
         )
-        backbone = PreparedBackbone(card, tiny_vit(0, seed=seed).state_dict)
+        backbone = Backbone(card, tiny_vit(0, seed=seed).state_dict)
         images = ImageSet(paths, [*map(file_hash, paths)], Decoding(white_level=white)).select(rows)
         settings, loader = (
             ReferenceSettings(views=views),

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 import pcam
-from pcam.recipe.safe_changes import UNSAFE_CHANGES
+from pcam.steps.safe_changes import UNSAFE_CHANGES
 from tests.workspaces import small_settings
 
 AUGMENTATION = "{zoom: [1.0, 1.1], flip: true, colour: 0.4, greyscale: 0.5%s}"

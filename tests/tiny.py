@@ -11,11 +11,12 @@ from PIL import Image
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
-from pcam.data.batches import Batch
+from pcam.data.batches import Batch, Task
 from pcam.data.image_set import ImageSet
+from pcam.data.image_table import NO_LABEL, ImageTable
 from pcam.methods import NAMES, find_method
 from pcam.methods.base import Method
-from pcam.vit.architecture import Architecture, Options, create_vit
+from pcam.networks.architecture import Architecture, Options, create_network
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -51,7 +52,7 @@ def tiny_vit(
 @cache
 def _built(architecture: Architecture, num_classes: int) -> VisionTransformer:
     with torch.random.fork_rng(devices=[]):  # or only the first caller would use up random numbers
-        return create_vit(architecture, num_classes)
+        return create_network(architecture, num_classes)
 
 
 @torch.no_grad()
@@ -99,3 +100,22 @@ def gradients(loss: Tensor, module: nn.Module) -> dict[str, Tensor]:
 def assert_close(actual: Any, expected: Any) -> None:
     """Equal up to float32 rounding through a few blocks."""
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=2e-5)
+
+
+def table_of(labels, target, given=0, unknown=False, images=None):
+    """`target` is a count or its labels, and the last `given` of `labels` are the user's."""
+    target = torch.full((target,), NO_LABEL) if isinstance(target, int) else target
+    counts = torch.tensor([len(labels) - given, given, len(target)])
+    return ImageTable(
+        images or ImageSet([""] * int(counts.sum())),
+        torch.cat([labels, target]),
+        torch.arange(3).repeat_interleave(counts),
+        torch.cat([torch.arange(len(labels)), torch.arange(len(target))]),
+        [*map(str, range(int(labels.max()) + 1))],
+        allows_unknown=unknown,
+    )
+
+
+def task_of(source, labels, target, target_labels=None, given=0):
+    known = len(target) if target_labels is None else target_labels
+    return Task(table_of(labels, known, given, images=source + target))

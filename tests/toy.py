@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from pcam.data.batches import Task
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
@@ -12,7 +11,7 @@ from pcam.methods import find_method
 from pcam.model import Classifier, ModelCard
 from pcam.training.settings import TrainingSettings
 from pcam.training.trainer import Trainer
-from tests.tiny import SIZE, randomise, tiny_architecture, tiny_vit
+from tests.tiny import SIZE, randomise, task_of, tiny_architecture, tiny_vit
 
 COLOURS = ("red", "green", "blue")
 
@@ -33,7 +32,7 @@ def write_domain(folder, seed, names=COLOURS, count=6, brighter=0):
 def toy_task(folder):
     source = write_domain(folder / "source", 0)
     target = write_domain(folder / "target", 1, brighter=40)
-    return Task(ImageSet(source), torch.arange(3).repeat_interleave(6), ImageSet(target))
+    return task_of(ImageSet(source), torch.arange(3).repeat_interleave(6), ImageSet(target))
 
 
 def toy_method(name, family="vit", **settings):

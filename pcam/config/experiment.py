@@ -5,16 +5,15 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from pcam.catalog.settings import DataSettings
-from pcam.pairing.pairs import PairingSettings
-from pcam.recipe.backbones import PreprocessingSettings
-from pcam.recipe.source_model import PretrainSettings
-from pcam.reference import ReferenceSettings
+from pcam.encoders.backbone import BackboneSettings, PreprocessingSettings
+from pcam.encoders.reference import ReferenceSettings
+from pcam.encoders.settings import TeacherSettings
+from pcam.inputs.domain import DataSettings
+from pcam.pairing import PairingSettings
 from pcam.runtime import RuntimeSettings
 from pcam.settings import Settings
-from pcam.teachers.settings import TeacherSettings
+from pcam.steps.pretrain import PretrainSettings
 from pcam.training.settings import TrainingSettings
-from pcam.vit.backbone import BackboneSettings
 
 
 def _check_name(name: str) -> str:

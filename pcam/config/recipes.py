@@ -1,29 +1,22 @@
 """From a method's entry in the settings to its recipe, with all that it inherits."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from pcam.config.experiment import Experiment
+from pcam.encoders.backbone import BackboneSettings, PreprocessingSettings
 from pcam.errors import UserError
 from pcam.methods import BASELINE, NAMES, find_method, installed_methods, outside_address
 from pcam.methods.base import Method, MethodSettings, Predictor, check_method
 from pcam.methods.parts.frozen import FrozenMethod
 from pcam.methods.parts.paired import PairedSettings
 from pcam.methods.source_only import SourceOnly
-from pcam.pairing.pairs import PairingSettings
-from pcam.recipe.adapted_model import Recipe
-from pcam.recipe.backbones import PreprocessingSettings
-from pcam.recipe.frozen_model import FrozenRecipe
+from pcam.networks.architecture import FITTING, vit_fault
 from pcam.settings import Settings, merge, parse, suggest
-from pcam.teachers.settings import TeacherSettings
+from pcam.steps.adapt import Recipe
 from pcam.training.settings import TrainingSettings
-from pcam.vit.backbone import BackboneSettings
-
-# A variant may have the name of a later method, since users' variants had those names first.
-_RESERVED = ("source_only", "linear_probe", "cdtrans", "pcam", "tvt", "fftat")
 
 
 class InputSettings(Settings):
@@ -40,24 +33,7 @@ class InputSettings(Settings):
         return self
 
 
-@dataclass(frozen=True)
-class ResolvedRecipe(Recipe):
-    """A recipe, and what the steps before adaptation must make for it."""
-
-    backbone: BackboneSettings | None = None
-    preprocessing: PreprocessingSettings | None = None
-    teachers: TeacherSettings | None = None
-    """None unless the method learns from them."""
-
-    @property
-    def pairing(self) -> PairingSettings | None:
-        return self.settings.pairing if isinstance(self.settings, PairedSettings) else None
-
-
-AnyRecipe = ResolvedRecipe | FrozenRecipe
-
-
-def resolve_recipes(experiment: Experiment, wanted: Sequence[str]) -> dict[str, AnyRecipe]:
+def resolve_recipes(experiment: Experiment, wanted: Sequence[str]) -> dict[str, Recipe]:
     """Entries that are not wanted are checked too, unless that would import outside code."""
     recipes = {}
     for name in dict.fromkeys([*wanted, *experiment.method]):
@@ -65,7 +41,22 @@ def resolve_recipes(experiment: Experiment, wanted: Sequence[str]) -> dict[str, 
         base = experiment.method.get(name, {}).get("base", name)
         if name in wanted or not outside_address(str(base)):
             recipes[name] = _resolve(experiment, name)
+    for name in wanted:
+        _check_backbone(name, recipes[name], experiment.backbone)
     return recipes
+
+
+def _check_backbone(name: str, recipe: Recipe, usual: BackboneSettings) -> None:
+    backbone = recipe.backbone or usual
+    needs_vit = issubclass(recipe.kind, Method) and (
+        recipe.kind.needs_vit or recipe.resolution != 1
+    )
+    if needs_vit and (timm_name := backbone.timm_name()) and (fault := vit_fault(timm_name)):
+        raise UserError(
+            f"{name} needs a ViT's blocks, and the backbone '{backbone.name}' does not fit: "
+            f"{fault}. {FITTING} Any other network can be trained by self_training, at a "
+            "`resolution` of 1."
+        )
 
 
 def _check_name(experiment: Experiment, name: str) -> None:
@@ -79,20 +70,29 @@ def _check_name(experiment: Experiment, name: str) -> None:
         )
 
 
-def _resolve(experiment: Experiment, name: str) -> AnyRecipe:
+def _resolve(experiment: Experiment, name: str) -> Recipe:
     """A method inherits from `adapt` and `pairing`, and a variant from its base's entry too."""
     entry, where = experiment.method.get(name, {}), f"method.{name}"
     if name == BASELINE:
         if entry:
             raise UserError(f"{BASELINE} is the source model. Move '{where}' into 'pretrain'.")
         smoothing = MethodSettings(label_smoothing=experiment.pretrain.label_smoothing)
-        return ResolvedRecipe(name, SourceOnly, smoothing, experiment.pretrain)
+        return Recipe(name, SourceOnly, smoothing, experiment.pretrain)
     base, kind = _base(name, entry)
     if issubclass(kind, FrozenMethod):
-        return _frozen_recipe(experiment, name, base, kind)
+        if entry.keys() - {"base"}:
+            raise UserError(f"{base} trains nothing. Remove the settings of '{where}'.")
+        if experiment.teachers is None:
+            raise UserError(
+                f"{base} needs frozen encoders. Set teachers.encoders, for example to "
+                "[facebook/dinov2-base, google/siglip-base-patch16-224], or take it out of "
+                "'methods'."
+            )
+        return Recipe(base, kind, teachers=experiment.teachers)
     assert issubclass(kind, Method)
     inherited, own = experiment.adapt.model_dump(), dict[str, Any]()
-    for layer in (experiment.method.get(base, {}), entry):
+    of_base = experiment.method.get(base, {})
+    for layer in ({} if "base" in of_base else of_base, entry):  # its name may be a variant's too
         overrides = layer.get("training", {})
         if not isinstance(overrides, Mapping):
             raise UserError(f"'{where}.training' must hold settings, as 'adapt' does.")
@@ -113,32 +113,18 @@ def _resolve(experiment: Experiment, name: str) -> AnyRecipe:
             "pairs. That suits a method without pairs, such as tvt, with `start: pretrained`."
         )
     teachers = experiment.teachers if settings.wants_teachers else None
-    return ResolvedRecipe(base, kind, settings, training, **dict(given), teachers=teachers)
-
-
-def _frozen_recipe(
-    experiment: Experiment, name: str, base: str, kind: type[FrozenMethod]
-) -> FrozenRecipe:
-    if experiment.method.get(name, {}).keys() - {"base"}:
-        raise UserError(f"{base} trains nothing. Remove the settings of 'method.{name}'.")
-    if experiment.teachers is None:
-        raise UserError(
-            f"{base} needs frozen encoders. Set teachers.encoders, for example to "
-            "[facebook/dinov2-base, google/siglip-base-patch16-224], or take it out of 'methods'."
-        )
-    return FrozenRecipe(base, kind, experiment.teachers)
+    return Recipe(base, kind, settings, training, **dict(given), teachers=teachers)
 
 
 def _base(name: str, entry: Mapping[str, Any]) -> tuple[str, type[Predictor]]:
     base = entry.get("base", name)
-    if "base" in entry and name not in _RESERVED and isinstance(base, type):  # given in Python
+    if isinstance(base, type):  # given in Python
         address = f"{base.__module__}:{base.__name__}"
         return address, check_method(base, address)
     bases = [*NAMES[1:]]
-    is_method = isinstance(base, str) and (base in bases or outside_address(base))
-    if not is_method or ("base" in entry and name in _RESERVED):
+    if not (isinstance(base, str) and (base in bases or outside_address(base))):
         raise UserError(
-            f"'method.{name}.base' cannot be {base!r}. A variant has a new name, and as its base "
+            f"'method.{name}.base' cannot be {base!r}. A variant has as its base "
             f"either module:Class or one of these: {', '.join([*bases, *installed_methods()])}."
         )
     return base, find_method(base)

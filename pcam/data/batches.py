@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from pcam.data.augmenting import CHANCES, Effects, canvas_boxes, canvas_side, draw_effects
 from pcam.data.feeding import Cut
-from pcam.data.hints import Hints
 from pcam.data.image_set import ImageSet
+from pcam.data.image_table import ImageTable
 from pcam.data.views import WHOLE, Augmentation
 
 
@@ -25,28 +25,43 @@ class Batch(NamedTuple):
     pseudo_labels: Tensor | None = None
 
 
-class Lesson(NamedTuple):
-    """The teachers' features of each domain, and their fused logits for the target."""
+class LabelledFeatures(NamedTuple):
+    """The target's features, with the class probabilities that someone gives its images."""
 
-    source: Tensor
-    target: Tensor
-    logits: Tensor
+    features: Tensor
+    probabilities: Tensor
+    reference: Tensor | None = None
+    """Its features from before any training, for the settings that join them."""
+    propagated: bool = False
+    """Whether the probabilities follow the target's neighbourhoods already."""
 
 
 @dataclass(frozen=True)
 class Task:
-    """All that training may know. The only target labels in it are those of `hints`."""
+    """All that training may know."""
 
-    source: ImageSet
-    source_labels: Tensor
-    target: ImageSet | None = None
+    table: ImageTable
     pretrained: Callable[[], nn.Module] | None = None
-    """Makes the ViT as it was before training on the source, for a method that wants it."""
+    """Makes the network as it was before training on the source, for a method that wants it."""
     reference: Callable[[Tensor | None], Tensor] | None = None
-    """The target's features in that ViT, within boxes or whole: a `ReferenceFeatures`."""
-    teacher: Callable[[Tensor | None, Tensor | None], Lesson] | None = None
-    """Takes the source's and the target's boxes, or None for whole images: a `Teaching`."""
-    hints: Hints | None = None
+    """The target's features in that network, within boxes or whole."""
+    teachers: Callable[[Tensor | None, Tensor | None], tuple[Tensor, LabelledFeatures]] | None = (
+        None
+    )
+    """From each domain's boxes, or None, to the teachers' features of `source` and `target`."""
+
+    @property
+    def source(self) -> ImageSet:
+        """All that have a label to train on."""
+        return self.table.labelled
+
+    @property
+    def source_labels(self) -> Tensor:
+        return self.table.known_labels
+
+    @property
+    def target(self) -> ImageSet:
+        return self.table.target
 
 
 @dataclass(frozen=True)
@@ -109,14 +124,14 @@ class Batches:
             sources = draw(len(task.source), positions, (self.seed, 1))
             targets = self._targets(positions) if task.target else []
         domains = [(task.source, sources, round_data.source_boxes)]
-        if task.target is not None:
+        if task.target:
             domains.append((task.target, targets, round_data.target_boxes))
         boxes = np.vstack([self._boxes(known, rows) for _, rows, known in domains])
         chances = np.vstack([self._chances(positions, 3 + each) for each in range(len(domains))])
         side = canvas_side(self.image_size, self.augmentation, round_data.target_boxes is not None)
         drawn = [(images, row) for images, rows, _ in domains for row in rows]
         regions = canvas_boxes(boxes, self.augmentation).tolist()
-        labels = None if task.target is None else round_data.pseudo_labels
+        labels = round_data.pseudo_labels if task.target else None
         return BatchPlan(
             [Cut(*image, tuple(box), side) for image, box in zip(drawn, regions, strict=True)],
             draw_effects(boxes, self.augmentation, chances),
@@ -125,12 +140,8 @@ class Batches:
         )
 
     def _targets(self, positions: range) -> list[int]:
-        return self._usable[draw(len(self._usable), positions, (self.seed, 2))].tolist()
-
-    @cached_property
-    def _usable(self) -> Tensor:
-        assert self.task.target is not None
-        return self.task.hints.usable if self.task.hints else torch.arange(len(self.task.target))
+        rows = self.task.table.adapted_on
+        return rows[draw(len(rows), positions, (self.seed, 2))].tolist()
 
     def _boxes(self, known: Tensor | None, rows: list[int]) -> np.ndarray:
         """A box was found in the central crop, and grows as that crop grows to the whole image.

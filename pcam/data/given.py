@@ -10,8 +10,9 @@ from torch import Tensor
 
 from pcam.data.decoding import Decoding
 from pcam.data.image_set import decode_for_view
-from pcam.data.images import ImageError, from_array, from_pillow, read_bytes, upright_size
+from pcam.data.images import from_array, from_pillow, read_bytes, upright_size
 from pcam.data.views import plain_view, to_pixels
+from pcam.errors import ImageError
 
 PathLike = str | os.PathLike[str]
 Encoded = bytes | bytearray | memoryview

@@ -33,6 +33,12 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self.paths)
 
+    def __add__(self, other: "ImageSet") -> "ImageSet":
+        hashes = (
+            None if self.hashes is None or other.hashes is None else [*self.hashes, *other.hashes]
+        )
+        return ImageSet([*self.paths, *other.paths], hashes, [*self.decodings, *other.decodings])
+
     def select(self, rows: Sequence[int]) -> "ImageSet":
         hashes = None if self.hashes is None else [self.hashes[row] for row in rows]
         decodings = [self.decodings[row] for row in rows]

@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
-from pcam.data.decoding import AS_STORED, Decoding
-from pcam.data.depth import FRACTIONS, PixelRange, range_of, to_8_bits
-from pcam.data.image_error import ImageError
+from pcam.data.decoding import AS_STORED, FRACTIONS, Decoding, PixelRange, range_of, to_8_bits
 from pcam.data.packed import read_packed, table_of
+from pcam.errors import ImageError
 
 if TYPE_CHECKING:
     from pcam.data.tiff import Tiff

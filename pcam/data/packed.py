@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
 
-from pcam.data.user_cache import cache_folder
 from pcam.errors import UserError
-from pcam.files import replacing
+from pcam.files import cache_folder, replacing
 from pcam.hashing import digest
 
 if TYPE_CHECKING:

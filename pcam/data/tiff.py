@@ -10,7 +10,7 @@ import numpy as np
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffFile
 
 from pcam.data.decoding import Decoding
-from pcam.data.image_error import ImageError
+from pcam.errors import ImageError
 
 MAX_BYTES = 1_000_000_000
 """Of all the bands of one page, decoded."""

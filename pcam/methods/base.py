@@ -14,9 +14,9 @@ from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader, Views
 from pcam.data.views import within
 from pcam.errors import UserError
+from pcam.networks.architecture import Architecture, Network, check_supported, create_network
+from pcam.networks.layers import keep_frozen_statistics, run_network
 from pcam.settings import Settings
-from pcam.vit.architecture import Architecture, check_supported, create_vit
-from pcam.vit.blocks import run_vit
 
 if TYPE_CHECKING:  # so that a change to the report's figures retrains no source model
     from pcam.explanations import Figure
@@ -31,7 +31,7 @@ class MethodSettings(Settings):
 
     @property
     def wants_teachers(self) -> bool:
-        """Whether the method is given `Task.teacher`, where the settings list teachers."""
+        """Whether the method is given `Task.teachers`, where the settings list teachers."""
         return False
 
     def for_task(self, source: str, target: str) -> Self:
@@ -52,7 +52,7 @@ class Inference(NamedTuple):
 
 
 class Predictor(nn.Module):
-    """What a saved model needs from a method, whether or not it trains a ViT."""
+    """What a saved model needs from a method, whether or not it trains a network."""
 
     Settings: ClassVar[type[Settings]]
 
@@ -69,8 +69,12 @@ class Predictor(nn.Module):
         """`infer` on a whole domain, with boxes in fractions of the original images."""
         return infer_views(loader, self.infer, loader.views(images, scale=self.input_scale))
 
+    @classmethod
+    def predicts_as_plain_vit(cls) -> bool:
+        return cls.infer is Method.infer
+
     def left_out_score(self) -> float | None:
-        """`Fusion.left_out`, for a method that fits its head so."""
+        """`FittedHeads.left_out`, for a method that fits its head so."""
         return None
 
     def stored_weights(self) -> dict[str, Tensor]:
@@ -85,7 +89,7 @@ class Predictor(nn.Module):
 
 
 class Method(Predictor):
-    """A ViT with a head, and an objective.
+    """A network with a head, and an objective.
 
     >>> losses = method(Batch(source, labels, target), progress=step / steps)
     >>> sum(losses.values()).backward()
@@ -93,22 +97,29 @@ class Method(Predictor):
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     uses_target: ClassVar[bool] = True
+    needs_vit: ClassVar[bool] = True
+    """If not, `vit` may be any classifier of timm, which `run_network` runs."""
     takes_steps: ClassVar[bool] = True
     """If not, `prepare` does all the fitting, and `forward` is never called."""
     flex_attention = False
     """Whether attention that ordinary fused kernels cannot do may use FlexAttention, on CUDA."""
 
-    def __init__(self, vit: VisionTransformer, settings: MethodSettings | None = None) -> None:
+    def __init__(self, vit: Network, settings: MethodSettings | None = None) -> None:
         super().__init__()
-        self.vit = check_supported(vit)
+        self.vit: VisionTransformer = check_supported(vit) if self.needs_vit else vit
         self.settings = settings or self.Settings()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        keep_frozen_statistics(self)
+        return self
 
     def forward(self, batch: Batch, progress: float | Tensor) -> dict[str, Tensor]:
         """Named, weighted losses, whose sum is the objective. `progress` runs from 0 to 1."""
         raise NotImplementedError
 
     def infer(self, images: Tensor) -> Inference:
-        return whole_images(*run_vit(self.vit, images))
+        return whole_images(*run_network(self.vit, images))
 
     @classmethod
     def restore(
@@ -116,7 +127,7 @@ class Method(Predictor):
     ) -> Self:
         if architecture is None:
             raise UserError("The setting 'architecture' is missing.")
-        method = cls(create_vit(architecture, classes, blank=True), settings)
+        method = cls(create_network(architecture, classes, blank=True), settings)
         method.load_state_dict(weights)
         return method
 
@@ -133,10 +144,6 @@ class Method(Predictor):
     ) -> RoundData:
         """What the next round trains on. `target` is this model's inference on the target."""
         return previous
-
-    @classmethod
-    def predicts_as_plain_vit(cls) -> bool:
-        return cls.infer is Method.infer
 
     def source_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(logits, labels, label_smoothing=self.settings.label_smoothing)

@@ -13,11 +13,11 @@ from torch.nn import functional as F
 from pcam.data.batches import Batch, RoundData, Task
 from pcam.data.loading import Loader
 from pcam.methods.base import Inference, Method, both_domains
-from pcam.methods.parts.head_start import start_head
 from pcam.methods.parts.paired import PairedSettings
-from pcam.pairing.pairs import make_pairs, taught_pairs
-from pcam.vit import blocks
-from pcam.vit.neck import NeckedHead
+from pcam.methods.parts.target_labels import own_view, start_head
+from pcam.networks import blocks
+from pcam.networks.architecture import NeckedHead
+from pcam.pairing import make_pairs
 
 MapMaker = Callable[[Tensor, Tensor, Tensor], Tensor]
 
@@ -105,9 +105,8 @@ class CDTrans(Method):
         return losses
 
     def prepare(self, task: Task, loader: Loader, given: RoundData) -> RoundData:
-        if given.pairs is not None and not task.teacher:
+        if given.pairs is not None and not task.teachers:
             return given
-        assert task.target is not None
         source, target = (self.predict_domain(each, loader) for each in (task.source, task.target))
         return self.first_round(given, task, loader, source, target)
 
@@ -115,14 +114,14 @@ class CDTrans(Method):
         self, given: RoundData, task: Task, loader: Loader, source: Inference, target: Inference
     ) -> RoundData:
         first = self.paired(given, task, loader, source, target) if given.pairs is None else given
-        if task.teacher and first.pseudo_labels is not None:
+        if task.teachers and first.pseudo_labels is not None:
             start_head(self.vit, source, task.source_labels, target, first.pseudo_labels)
         return first
 
     def refresh(
         self, task: Task, loader: Loader, previous: RoundData, target: Inference
     ) -> RoundData:
-        if task.teacher or not self.settings.refresh_pairs:
+        if task.teachers or not self.settings.refresh_pairs:
             return previous
         return self.paired(previous, task, loader, self.predict_domain(task.source, loader), target)
 
@@ -134,22 +133,12 @@ class CDTrans(Method):
         source: Inference,
         target: Inference,
     ) -> RoundData:
-        settings, labels = self.settings.pairing, task.source_labels
-        if task.teacher:
-            lesson = task.teacher(round_data.source_boxes, round_data.target_boxes)
-            pairing = taught_pairs(lesson, labels, settings, loader.device, task.hints)
+        settings, features = self.settings.pairing, source.features
+        if task.teachers:
+            features, seen = task.teachers(round_data.source_boxes, round_data.target_boxes)
         else:
-            reference = task.reference if settings.with_pretrained else None
-            pairing = make_pairs(
-                source.features,
-                labels,
-                target.features,
-                target.probabilities,
-                settings,
-                pretrained=reference(round_data.target_boxes) if reference else None,
-                device=loader.device,
-                hints=task.hints,
-            )
+            seen = own_view(task, settings, target, round_data.target_boxes)
+        pairing = make_pairs(features, seen, task.table, settings, loader.device)
         return replace(round_data, pairs=pairing.pairs, pseudo_labels=pairing.pseudo_labels)
 
 

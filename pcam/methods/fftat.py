@@ -13,14 +13,14 @@ from pcam.data.batches import Batch, RoundData, Task
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.explanations import Figure, Matrix
+from pcam.labelling.refining import LabelSettings
 from pcam.methods.base import Inference, both_domains
 from pcam.methods.parts.adversarial import transferability
 from pcam.methods.parts.guided_attention import guided_block
 from pcam.methods.parts.target_labels import first_labels, next_labels
 from pcam.methods.tvt import TVT, Top, TVTSettings
-from pcam.pseudo_labels.labelling import LabelSettings
+from pcam.networks import blocks
 from pcam.settings import Fraction
-from pcam.vit import blocks
 
 
 class FFTATSettings(TVTSettings):

@@ -6,7 +6,7 @@ from timm.models.vision_transformer import VisionTransformer
 
 from pcam.methods.base import MethodSettings
 from pcam.methods.source_only import SourceOnly
-from pcam.vit.architecture import heads
+from pcam.networks.architecture import heads
 
 
 class LinearProbeSettings(MethodSettings):

@@ -9,12 +9,11 @@ from torch import Tensor, nn
 from pcam import ranks
 from pcam.data.batches import RoundData, Task
 from pcam.data.loading import Loader
+from pcam.labelling.linear import EncoderFeatures, moments, standardised
+from pcam.labelling.teacher_head import fit_heads
 from pcam.methods.base import Inference, Method, MethodSettings, whole_images
-from pcam.pseudo_labels.few_labels import moments, standardised
-from pcam.teachers.evidence import Evidence
-from pcam.teachers.fusion import fuse
-from pcam.vit import blocks
-from pcam.vit.object_patches import ObjectPooling
+from pcam.networks import blocks
+from pcam.networks.object_patches import ObjectPooling
 
 
 class PatchProbeSettings(MethodSettings):
@@ -27,7 +26,7 @@ class PatchProbe(Method):
     mean: Tensor
     spread: Tensor
     left_out: Tensor
-    """`Fusion.left_out`, or negative. It is a buffer so that a checkpoint keeps it."""
+    """`FittedHeads.left_out`, or negative. It is a buffer so that a checkpoint keeps it."""
 
     def __init__(self, vit: VisionTransformer, settings: PatchProbeSettings | None = None) -> None:
         super().__init__(vit.requires_grad_(False), settings)
@@ -52,22 +51,19 @@ class PatchProbe(Method):
 
     def prepare(self, task: Task, loader: Loader, given: RoundData) -> RoundData:
         """Each domain is standardised by itself, which takes away much of a change of style."""
-        assert task.target is not None
         source, target = (
             loader.scan(lambda images: [self.object_features(images)], loader.views(each))[0]
             for each in (task.source, task.target)
         )
-        hints = task.hints
-        of_target = moments(target[hints.usable] if hints else target)
-        joined = hints.from_target if hints else torch.zeros(len(source), dtype=torch.bool)
-        source[joined] = standardised(source[joined], *of_target)
-        if not joined.all():
-            source[~joined] = standardised(source[~joined], *moments(source[~joined]))
-        evidence = Evidence(source, standardised(target, *of_target), None)
-        fusion = fuse([evidence], task.source_labels, hints)
-        left_out = self.left_out if fusion.left_out is None else torch.tensor(fusion.left_out)
+        table = task.table
+        of_target, theirs = moments(target[table.adapted_on]), source[table.source_rows]
+        source = standardised(source, *of_target)
+        if table.given_rows.start:
+            source[table.source_rows] = standardised(theirs, *moments(theirs))
+        heads = fit_heads([EncoderFeatures(source, standardised(target, *of_target))], table)
+        left_out = self.left_out if heads.left_out is None else torch.tensor(heads.left_out)
         own = (self.head.weight, self.head.bias, self.mean, self.spread, self.left_out)
-        found = ranks.from_first((*fusion.adapted, *of_target, left_out.cpu()))
+        found = ranks.from_first((*heads.adapted, *of_target, left_out.cpu()))
         for tensor, fitted in zip(own, found, strict=True):
             tensor.detach().copy_(fitted)
         return RoundData()

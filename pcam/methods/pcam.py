@@ -17,10 +17,15 @@ from pcam.explanations import Figure, HeatMaps
 from pcam.methods.base import Inference, both_domains
 from pcam.methods.cdtrans import CDTrans, CDTransSettings, run_streams
 from pcam.methods.parts.boxes import blank_outside, fade_unattended
-from pcam.methods.parts.focus_loss import Form, focus_loss
 from pcam.methods.parts.locator import CANVAS_SCALE, Locator, LocatorSettings, crop
 from pcam.methods.parts.prototype_locator import PrototypeLocator
-from pcam.methods.parts.rollout import likeness_received, patch_attention_received, rollouts
+from pcam.methods.parts.rollout import (
+    Form,
+    focus_loss,
+    likeness_received,
+    patch_attention_received,
+    rollouts,
+)
 from pcam.methods.parts.rollout_locator import RolloutLocator
 
 _LOCATORS: dict[str, type[Locator]] = {"rollout": RolloutLocator, "prototypes": PrototypeLocator}
@@ -95,7 +100,7 @@ class PCaM(CDTrans):
     ) -> RoundData:
         if previous.target_boxes is None:
             return super().refresh(task, loader, previous, target)
-        if not self.locator.moves_boxes and (task.teacher or not self.settings.refresh_pairs):
+        if not self.locator.moves_boxes and (task.teachers or not self.settings.refresh_pairs):
             return previous
         zoomed = target if self._predicts_on_crops else None
         source, target = self.locator.revisit(self.vit, task, loader, previous, zoomed)

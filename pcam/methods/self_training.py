@@ -7,10 +7,10 @@ from torch.nn import functional as F
 
 from pcam.data.batches import Batch, RoundData, Task
 from pcam.data.loading import Loader
+from pcam.labelling.refining import LabelSettings
 from pcam.methods.base import Inference, Method, MethodSettings, both_domains
 from pcam.methods.parts.target_labels import first_labels, next_labels
-from pcam.pseudo_labels.labelling import LabelSettings
-from pcam.vit.blocks import run_vit
+from pcam.networks.layers import run_network
 
 
 class SelfTrainingSettings(MethodSettings):
@@ -25,11 +25,14 @@ class SelfTrainingSettings(MethodSettings):
 class SelfTraining(Method):
     Settings = SelfTrainingSettings
     settings: SelfTrainingSettings
+    needs_vit = False
 
     def forward(self, batch: Batch, progress: float | Tensor) -> dict[str, Tensor]:
         if batch.pseudo_labels is None:
             raise ValueError("This method needs the target's pseudo-labels in each batch.")
-        source, target = run_vit(self.vit, both_domains(batch))[1].tensor_split([len(batch.source)])
+        source, target = run_network(self.vit, both_domains(batch))[1].tensor_split(
+            [len(batch.source)]
+        )
         return {
             "source": self.source_loss(source, batch.source_labels),
             "target": F.cross_entropy(target, batch.pseudo_labels),

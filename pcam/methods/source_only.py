@@ -4,14 +4,15 @@ from torch import Tensor
 
 from pcam.data.batches import Batch
 from pcam.methods.base import Method
-from pcam.vit.blocks import run_vit
+from pcam.networks.layers import run_network
 
 
 class SourceOnly(Method):
     uses_target = False
+    needs_vit = False
 
     def forward(self, batch: Batch, progress: float | Tensor) -> dict[str, Tensor]:
-        _, logits = run_vit(self.vit, batch.source)
+        _, logits = run_network(self.vit, batch.source)
         return {"source": self.source_loss(logits, batch.source_labels)}
 
 

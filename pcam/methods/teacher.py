@@ -1,17 +1,16 @@
 """The teachers fused: a probe on each, the class names, and the target's neighbourhoods."""
 
-from collections.abc import Sequence
-
+from pcam.labelling.linear import Head
+from pcam.labelling.teachers import Teachers
+from pcam.methods.base import Weights
 from pcam.methods.parts.frozen import FrozenMethod
-from pcam.teachers.evidence import Evidence
-from pcam.teachers.fusion import Fusion
-from pcam.teachers.heads import Head
 
 
 class Teacher(FrozenMethod):
     @classmethod
-    def fit(cls, evidence: Sequence[Evidence], fusion: Fusion) -> Head:
-        return fusion.adapted
+    def head(cls, teachers: Teachers, fitted: Weights) -> tuple[Head, float | None]:
+        left_out = float(fitted["teachers.left_out"]) if "teachers.left_out" in fitted else None
+        return Head(fitted["teachers.weight"], fitted["teachers.bias"]), left_out
 
 
 METHOD = Teacher

@@ -1,5 +1,6 @@
 """TVT (Yang et al., WACV 2023): the class token favours patches that could be either domain's."""
 
+import math
 from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
@@ -20,12 +21,22 @@ from pcam.methods.parts.adversarial import (
     reverse_gradient,
     transferability,
 )
-from pcam.methods.parts.clustering import self_clustering_loss
-from pcam.vit import blocks
+from pcam.networks import blocks
 
 TaskName = Annotated[str, Field(pattern=r"^[\w-]+ to [\w-]+$")]
 LossWeights = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
 _WEIGHTS = ("domain_weight", "patch_weight", "clustering_weight")
+
+
+def self_clustering_loss(logits: Tensor) -> Tensor:
+    """The mean entropy, less the entropy of the mean prediction, in bits."""
+    log_probabilities = logits.float().log_softmax(dim=1)
+    log_mean = log_probabilities.logsumexp(dim=0) - math.log(len(logits))
+    return _entropy(log_probabilities).mean() - _entropy(log_mean)
+
+
+def _entropy(log_probabilities: Tensor) -> Tensor:
+    return -(log_probabilities.exp() * log_probabilities).sum(dim=-1) / math.log(2)
 
 
 class TVTSettings(MethodSettings):

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import torch
 
+from pcam.encoders.settings import EncoderCard
 from pcam.errors import UserError
+from pcam.labelling.linear import Head
+from pcam.labelling.teachers import Teachers
+from pcam.methods.base import Weights
 from pcam.methods.parts.frozen import FrozenMethod
-from pcam.teachers.evidence import Evidence
-from pcam.teachers.fusion import Fusion
-from pcam.teachers.heads import Head
-from pcam.teachers.settings import EncoderCard
 
 
 class ZeroShot(FrozenMethod):
@@ -23,9 +23,9 @@ class ZeroShot(FrozenMethod):
         )
 
     @classmethod
-    def fit(cls, evidence: Sequence[Evidence], fusion: Fusion) -> Head:
-        names = [each.names for each in evidence if each.names is not None]
-        return Head(torch.cat(names, dim=1) / len(names), torch.zeros(len(names[0])))
+    def head(cls, teachers: Teachers, fitted: Weights) -> tuple[Head, float | None]:
+        names = [each for each in teachers.names if each is not None]
+        return Head(torch.cat(names, dim=1) / len(names), torch.zeros(len(names[0]))), None
 
 
 METHOD = ZeroShot

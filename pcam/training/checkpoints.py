@@ -1,26 +1,31 @@
-"""A run's state on disk. The one before the latest is kept, in case the latest is torn."""
+"""A run's state on disk, and SIGTERM, which is put off until that state is whole."""
 
 import io
 import logging
 import pickle
+import signal
+import threading
 import time
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
+from pcam import ranks
 from pcam.errors import UserError
-from pcam.files import replacing
-from pcam.formats import check_version
+from pcam.files import check_version, replacing
 
 FORMAT_VERSION = 1
+
 
 log = logging.getLogger(__name__)
 
 
 class Checkpoints:
-    """`folder` must belong to one set of settings, code and data."""
+    """`folder` belongs to one set of settings, code and data. Two are kept, in case one is torn."""
 
     def __init__(self, folder: Path, every_seconds: float = 300.0) -> None:
         self._latest, self._previous = folder / "latest.pt", folder / "previous.pt"
@@ -74,3 +79,47 @@ def _read(path: Path) -> dict[str, Any]:
             raise zipfile.BadZipFile
     content.seek(0)
     return torch.load(content, map_location="cpu", weights_only=True)
+
+
+class Terminated(SystemExit):
+    def __init__(self) -> None:
+        super().__init__(128 + signal.SIGTERM)
+
+
+class Termination:
+    """Within this context, SIGTERM raises `Terminated` only at `check` or while `allowed`."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled and threading.current_thread() is threading.main_thread()
+        self._requested = self._allowed = False
+        self._before: Any = None
+
+    def __enter__(self) -> Self:
+        if self._enabled:
+            self._before = signal.signal(signal.SIGTERM, self._on_signal)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._enabled:
+            signal.signal(signal.SIGTERM, self._before)
+
+    def check(self) -> None:
+        if self._requested:
+            self._allowed = False
+            raise Terminated
+
+    @contextmanager
+    def allowed(self) -> Iterator[None]:
+        """For long work that changes no state."""
+        self.check()
+        self._allowed = True
+        try:
+            yield
+        finally:
+            self._allowed = False
+
+    def _on_signal(self, *arguments: object) -> None:
+        # The other ranks go on, as the first needs them to finish its step.
+        self._requested = ranks.rank() == 0
+        if self._allowed:
+            self.check()

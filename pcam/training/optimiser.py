@@ -8,8 +8,8 @@ from torch import nn
 
 from pcam.devices import autocast, fastest_precision
 from pcam.methods.base import Method
+from pcam.networks.architecture import heads
 from pcam.training.settings import TrainingSettings
-from pcam.vit.architecture import heads
 
 _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -32,7 +32,7 @@ class Optimiser:
             self._optimiser = torch.optim.SGD(groups, momentum=settings.momentum, fused=fused)
         else:
             self._optimiser = torch.optim.AdamW(groups, fused=fused)
-        fastest = fastest_precision(device, method.vit.embed_dim)
+        fastest = fastest_precision(device, method.vit.num_features)
         self.precision = _PRECISIONS.get(settings.precision, fastest)
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.precision == torch.float16)
 

@@ -19,12 +19,12 @@ from pcam.data.views import box_area
 from pcam.devices import seed_generators
 from pcam.errors import UserError
 from pcam.methods.base import Inference, Method
+from pcam.networks.layers import share_statistics
 from pcam.progress import Progress
-from pcam.training.checkpoints import Checkpoints
+from pcam.training.checkpoints import Checkpoints, Terminated, Termination
 from pcam.training.curves import Curves, Point
 from pcam.training.optimiser import Optimiser, schedule
 from pcam.training.settings import TrainingSettings
-from pcam.training.termination import Terminated, Termination
 
 _POINTS_A_CURVE = 200
 _LEAST_STEPS_A_POINT = 10
@@ -61,11 +61,11 @@ class Trainer:
         self._share = settings.batch_share(ranks.count())
         self.method = method.to(loader.device)
         self._task, self._settings, self._loader, self._seed = task, settings, loader, seed
-        self._drawn = task if method.uses_target else replace(task, target=None)
+        self._drawn = task if method.uses_target else Task(task.table.without_target())
         self._hooks = hooks or Hooks()
         self._optimiser = Optimiser(method, settings, loader.device)
         self._quick_loader = replace(loader, precision=self._optimiser.precision)
-        images = max(len(task.source), len(self._drawn.target or ()))
+        images = max(len(task.source), len(self._drawn.target))
         self.total = settings.total_steps(images) if method.takes_steps else 0
         self._rounds = max(1, min(settings.rounds, self.total))
         # A point waits for the device, which then idles until the host has caught up.
@@ -200,8 +200,9 @@ class Trainer:
             raise UserError(
                 f"The weights stopped being finite by step {self.step}. Lower the learning rate."
             )
+        share_statistics(self.method)
         task, round_data = self._task, self.round_data
-        if task.target is None or round_data is None:
+        if not task.target or round_data is None:
             self.round, self.kept_step = self.round + 1, self.step
             return
         last = self.round + 1 == self._rounds
@@ -236,9 +237,9 @@ class Trainer:
         self.inference, self.kept_step = inference, self.step
 
     def _adopt(self, round_data: RoundData) -> None:
-        if self._task.hints and round_data.pairs is not None:
-            # A method from outside the package may pair without heeding the hints.
-            usable = torch.isin(round_data.pairs[:, 1], self._task.hints.usable)
+        if round_data.pairs is not None:
+            # A method from outside the package may pair foreign images.
+            usable = torch.isin(round_data.pairs[:, 1], self._task.table.adapted_on)
             round_data = replace(round_data, pairs=round_data.pairs[usable])
         previous, self.round_data = self.round_data, round_data
         if round_data.pseudo_labels is None:

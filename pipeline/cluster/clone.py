@@ -31,6 +31,8 @@ from ..process.dvc_state import mend_torn_files
 from .jobs import Job
 from .snapshot import Snapshot
 
+_BY_DIGEST = ("data/", "out/labels/", "out/teacher_features/")
+
 logging.getLogger("dvc").setLevel(logging.ERROR)
 
 
@@ -169,11 +171,11 @@ class Clone:
                 raise UserError(f"Cannot push {stage.addressing} to '{self._remote}'. Check it.")
 
     def _inputs(self, name: str) -> set[Any]:
-        """Images are no direct dependency, so a stage that writes some is added."""
+        """With the stages whose outputs it may read though DVC knows only a digest of them."""
         stage = self._stages[name]
         above = networkx.descendants(self._graph, stage)
-        images = {s for s in above if any(out.def_path.startswith("data/") for out in s.outs)}
-        return {*self._graph[stage], *images}
+        hashed = {s for s in above if any(out.def_path.startswith(_BY_DIGEST) for out in s.outs)}
+        return {*self._graph[stage], *hashed}
 
     def _unknown(self, name: str) -> UserError:
         close = suggest(name, {*map(_group, self._stages)} if "@" not in name else self._stages)

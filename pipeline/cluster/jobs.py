@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from pcam.errors import UserError
 
 from ..store import layout
-from ..store.teachers import Teachers
+from ..store.teachers import PinnedTeachers
 from .addresses import with_mlflow
 
 _LINES_IN_AN_ERROR = 6
@@ -29,7 +29,7 @@ class StageMeta(BaseModel):
     def needs_gpu(self, params: Mapping[str, Any], folder: Path) -> bool:
         if self.gpu == "if_teachers":
             return (folder / layout.TEACHERS).exists() and bool(
-                Teachers.read(folder / layout.TEACHERS).cards
+                PinnedTeachers.read(folder / layout.TEACHERS).cards
             )
         if self.gpu == "unless_baseline":
             return self.method != layout.BASELINE

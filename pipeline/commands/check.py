@@ -3,11 +3,11 @@
 import json
 from pathlib import Path
 
-from pcam.catalog import describe, inspect_images, summarise
-from pcam.catalog.columns import Columns
-from pcam.catalog.domain import list_domain
-from pcam.catalog.entries import ConflictingLabels
 from pcam.data.decoding import Decoding
+from pcam.inputs.columns import Columns
+from pcam.inputs.domain import list_domain
+from pcam.inputs.entries import ConflictingLabels
+from pcam.inputs.inventory import describe, inspect_images, summarise
 from pcam.progress import Progress
 from pcam.settings import parse
 

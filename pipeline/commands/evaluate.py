@@ -3,21 +3,22 @@
 import hashlib
 import json
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pcam.catalog import Entry, find_images
-from pcam.catalog.cells import plain_text
-from pcam.catalog.columns import Columns
-from pcam.catalog.domain import valid_text
-from pcam.catalog.find import check_columns
-from pcam.data.images import ImageError, read_bytes
+from pcam.data.images import read_bytes
 from pcam.devices import pick_device
-from pcam.errors import UserError
-from pcam.evaluation.assessment import Assessment, LeftOut
-from pcam.evaluation.scoring import UNLABELLED, score, true_numbers
+from pcam.errors import ImageError, UserError, quoted
+from pcam.inputs.columns import Columns
+from pcam.inputs.domain import valid_text
+from pcam.inputs.entries import Entry
+from pcam.inputs.find import check_columns, find_images
+from pcam.inputs.spreadsheet_cells import plain_text
+from pcam.judging.assessment import Assessment, LeftOut
+from pcam.judging.scoring import UNLABELLED, score, true_numbers
+from pcam.judging.wording import assessment_text, left_out_sentences
 from pcam.model import Classifier, load
 from pcam.progress import track
 from pcam.settings import parse
@@ -55,8 +56,8 @@ def run(
     if (truth == UNLABELLED).all():
         raise UserError(
             f"No label in {path} is a class of the model's, so there is no accuracy. It has "
-            f"{_some(labels)}, and the model has {_some(classes)}. Label images of those classes, "
-            "by those names."
+            f"{quoted(sorted(labels), 5)}, and the model has {quoted(sorted(classes), 5)}. Label "
+            "images of those classes, by those names."
         )
     seen, hashes = classifier.card.seen_images, [_hash(entry.path) for entry in labelled]
     unseen = [row for row, sha256 in enumerate(hashes) if sha256 not in seen]
@@ -72,12 +73,12 @@ def run(
     if scores is None:
         raise UserError(
             f"{path} has no image of the model's classes left to score. "
-            f"{' '.join(left_out.sentences())} Label other images, such as those that "
+            f"{' '.join(left_out_sentences(left_out))} Label other images, such as those that "
             "`pcam suggest DIR --random` picks."
         )
     scored = [labels[row] for row in rows]
     found = Assessment.of(scores, scored, truth[rows], probabilities, classes, left_out)
-    print(json.dumps(found.model_dump(), indent=2) if as_json else found.text())
+    print(json.dumps(found.model_dump(), indent=2) if as_json else assessment_text(found))
 
 
 def _hash(path: Path) -> str:
@@ -102,9 +103,3 @@ def _predict(
         probabilities[len(read)] = list(each.probabilities.values())
         read.append(places[str(each.path)])
     return read, probabilities[: len(read)]
-
-
-def _some(names: Collection[str], limit: int = 5) -> str:
-    distinct = sorted(set(names))
-    more = len(distinct) - limit
-    return ", ".join(map(repr, distinct[:limit])) + f" and {more:,} more" * (more > 0)

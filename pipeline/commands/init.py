@@ -7,11 +7,10 @@ from pcam.config.presets import preset_text
 from pcam.config.yaml_text import parse_yaml
 from pcam.errors import UserError
 
-from ..config.claiming import claiming
 from ..config.data_sets import write_lists
 from ..config.editing import ParamsEditor
 from ..config.studies import study_text
-from ..config.workspace import refuse_clashes, set_up
+from ..config.workspace import claiming, refuse_clashes, set_up
 from ..store import layout
 from ..store.params import read_params
 

@@ -9,19 +9,18 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
-from pcam.catalog import Entry, Skipped, iter_images
-from pcam.catalog.columns import Columns
-from pcam.catalog.find import check_columns
-from pcam.data.images import ImageError
 from pcam.devices import pick_device
-from pcam.errors import UserError
+from pcam.errors import ImageError, UserError
 from pcam.files import replacing
+from pcam.inputs.columns import Columns
+from pcam.inputs.entries import Entry, Skipped
+from pcam.inputs.find import check_columns, iter_images
+from pcam.inputs.spreadsheet_cells import path_cell, text_cell
 from pcam.model import load
 from pcam.progress import track
 from pcam.settings import parse
 from pcam.unknown import UNKNOWN
 
-from ..reporting.spreadsheet import path_cell, text_cell
 from ..store.recommended import model_folder
 from .overwriting import refuse_to_overwrite
 

@@ -8,15 +8,13 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from pcam.catalog.given_labels import labelled_images
 from pcam.config.presets import machine_preset, preset_text
 from pcam.config.yaml_text import parse_yaml
 from pcam.errors import UserError
-from pcam.formats import write_json
+from pcam.files import write_json
+from pcam.inputs.given_labels import labelled_images
 
-from ..config.claiming import claiming
 from ..config.data_sets import write_lists
-from ..config.earlier_models import keep_earlier_models
 from ..config.editing import ParamsEditor, differences
 from ..config.repository import record_baseline
 from ..config.studies import study_text
@@ -28,12 +26,12 @@ from ..config.watching import (
     needed_watches,
     outside_methods,
 )
-from ..config.workspace import refuse_clashes, set_up
+from ..config.workspace import claiming, refuse_clashes, set_up
 from ..process.reproducing import reproduce
 from ..store import layout
-from ..store.last_good import keep_last_good
 from ..store.method_code import folders_of, is_installed, look_in
 from ..store.params import all_runs, read_params
+from ..store.recommended import keep_earlier_models, keep_last_good
 from ..store.results import read_results
 from ..store.shared_weights import link_outputs
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pcam.errors import UserError
 
-from ..labelling.label_file import is_unfilled, write_label_file
-from ..labelling.page import is_page, write_page
-from ..labelling.questions import choose_questions
+from ..labelling_page.label_file import is_unfilled, write_label_file
+from ..labelling_page.page import is_page, write_page
+from ..labelling_page.questions import choose_questions
 from .overwriting import refuse_to_overwrite
 
 

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from pcam.config.presets import preset_text
-from pcam.config.recipes import AnyRecipe, ResolvedRecipe
 from pcam.config.yaml_text import parse_yaml
+from pcam.steps.adapt import Recipe
 
 from ..store.plans import Comparability
 from .schema import Params, check_params
 
 
-def comparability(params: Params, recipes: Mapping[str, AnyRecipe]) -> Comparability:
+def comparability(params: Params, recipes: Mapping[str, Recipe]) -> Comparability:
     if params.benchmark is None:
         return Comparability(name=None, unchanged=[])
     preset, originals = check_params(parse_yaml(preset_text(params.benchmark.name)))
@@ -33,9 +33,9 @@ def comparability(params: Params, recipes: Mapping[str, AnyRecipe]) -> Comparabi
     return Comparability(name=params.benchmark.name, unchanged=unchanged)
 
 
-def _essence(params: Params, recipe: AnyRecipe) -> tuple[object, ...]:
+def _essence(params: Params, recipe: Recipe) -> tuple[object, ...]:
     """All that shapes a method's result. A local copy of the weights counts as the weights."""
-    if not isinstance(recipe, ResolvedRecipe):
+    if recipe.training is None:
         return (recipe,)
     backbone = recipe.backbone or params.backbone
     network = backbone.model_dump(exclude={"weights"}), backbone.weights == "random"

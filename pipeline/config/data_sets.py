@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pcam.catalog import find_images
-from pcam.catalog.names import spelling_key
 from pcam.config.benchmarks import BENCHMARKS, Benchmark, Part
 from pcam.errors import UserError
+from pcam.inputs.find import find_images
+from pcam.inputs.names import spelling_key
 
 from ..store.params import lookup
 

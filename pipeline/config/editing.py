@@ -8,11 +8,12 @@ from typing import Any
 
 from ruamel.yaml import YAMLError
 
-from pcam.catalog.find import UNION_SUFFIX
 from pcam.config.overrides import CLASS_NAME_KEY, override
 from pcam.config.yaml_text import dump_yaml, parse_for_editing, parse_yaml
 from pcam.errors import UserError
 from pcam.hashing import digest
+from pcam.inputs.domain import absolute_path, domain_names
+from pcam.inputs.find import UNION_SUFFIX
 
 from ..store.layout import BASELINE
 
@@ -74,9 +75,9 @@ class ParamsEditor:
 
     def choose_task(self, source: Path, target: Path, *more_sources: Path) -> None:
         paths = [self._stored_path(path) for path in (source, target)]
-        names = _domain_names(source, target)
+        names = domain_names([source, *more_sources], target)
         if more_sources:
-            names[0], paths[0] = self._unite([source, *more_sources], target)
+            paths[0] = self._unite([source, *more_sources])
         domains = dict(zip(names, paths, strict=True))
         before = self.values
         kept = {
@@ -88,7 +89,7 @@ class ParamsEditor:
             self._params.pop("target_labels", None)
         self.set("domains", domains)
         self.set("held_out", kept)
-        self.set("sources", names[:1])
+        self.set("sources", [names[0]])
         self.set("tasks", [{"source": names[0], "target": names[1]}])
         self.set("embedded", [])
         self._params.pop("benchmark", None)
@@ -105,21 +106,20 @@ class ParamsEditor:
         kept = [each for each in self.values.get("target_labels") or () if each not in added]
         self.set("target_labels", [*kept, *dict.fromkeys(added)])
 
-    def _unite(self, sources: list[Path], target: Path) -> tuple[str, str]:
-        """The name and the file of the domain that the sources make together."""
-        name = "_and_".join(_domain_names(each, target)[0] for each in sources)[:100]
+    def _unite(self, sources: list[Path]) -> str:
+        """The file of the domain that the sources make together."""
         stored = [str(Path(os.pardir, self._stored_path(each))) for each in sources]
         # Named by its content, so that an earlier params.yaml keeps its meaning.
         file = Path("data", f"{digest(stored)[:8]}{UNION_SUFFIX}")
         self.unions[self._workspace / file] = stored
-        return name, str(file)
+        return str(file)
 
     def _name_or_path(self, text: str) -> str:
         is_file = text not in ("", "pretrained", "random") and Path(text).expanduser().exists()
         return self._stored_path(Path(text)) if is_file else text
 
     def _stored_path(self, given: Path) -> str:
-        path, workspace = _absolute(given), _absolute(self._workspace)
+        path, workspace = absolute_path(given), absolute_path(self._workspace)
         if not path.exists():
             raise UserError(
                 f"{given} does not exist. Give a folder of images, a list file or a table."
@@ -139,21 +139,3 @@ def differences(before: Any, after: Any, key: str = "") -> Iterator[str]:
 
 def _shown(value: Any) -> str:
     return "unset" if value is None else str(value)
-
-
-def _absolute(path: Path) -> Path:
-    """Links are kept, unless `..` makes their meaning depend on where they lead."""
-    path = path.expanduser().absolute()
-    return path.resolve() if os.pardir in path.parts else path
-
-
-def _domain_names(source: Path, target: Path) -> list[str]:
-    """The first parts of the two paths that differ, from the end: `a/images` is `a`."""
-    ends = []
-    for path in map(_absolute, (source, target)):
-        parts = (path if path.is_dir() else path.with_suffix("")).parts
-        ends.append([re.sub(r"[^\w-]+", "_", part).strip("_-")[:60] for part in reversed(parts)])
-    for names in zip(*ends, strict=False):
-        if all(names) and names[0].casefold() != names[1].casefold():
-            return list(names)
-    return ["source", "target"]

@@ -7,9 +7,10 @@ from pydantic import AfterValidator, Field, model_validator
 
 from pcam.config.benchmarks import BENCHMARKS
 from pcam.config.experiment import Experiment, Name
-from pcam.config.recipes import AnyRecipe, ResolvedRecipe, resolve_recipes
+from pcam.config.recipes import resolve_recipes
 from pcam.methods import BASELINE
 from pcam.settings import Settings, parse, suggest
+from pcam.steps.adapt import Recipe
 
 from .watching import Watch
 
@@ -93,10 +94,10 @@ class Params(Experiment):
         return self
 
 
-def check_params(values: Mapping[str, Any]) -> tuple[Params, dict[str, AnyRecipe]]:
+def check_params(values: Mapping[str, Any]) -> tuple[Params, dict[str, Recipe]]:
     params = parse(Params, values)
     recipes = resolve_recipes(params, params.methods)
     for name in params.methods:
-        if isinstance(recipe := recipes[name], ResolvedRecipe):
-            recipe.training.batch_share(params.runtime.processes)
+        if training := recipes[name].training:
+            training.batch_share(params.runtime.processes)
     return params, recipes

@@ -7,15 +7,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from pcam.catalog import iter_images
-from pcam.catalog.columns import Columns
-from pcam.catalog.domain import list_domain
-from pcam.catalog.find import UNION_SUFFIX, check_columns, union_paths
-from pcam.catalog.walk import check_depth
 from pcam.config.benchmarks import BENCHMARKS
 from pcam.data.packed import table_of
 from pcam.errors import UserError
 from pcam.hashing import digest
+from pcam.inputs.columns import Columns
+from pcam.inputs.domain import list_domain
+from pcam.inputs.find import UNION_SUFFIX, check_columns, iter_images, union_paths
+from pcam.inputs.walk import check_depth
 from pcam.methods import installed_methods, outside_address
 from pcam.settings import Settings, parse
 

@@ -1,15 +1,20 @@
-"""Making a workspace, without losing anything that the user has there."""
+"""Making and claiming a workspace, without losing anything that the user has there."""
 
 import logging
 import re
 import shutil
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 import pcam
 from pcam.errors import UserError
 from pcam.files import replacing
 
+from ..process.dvc_state import dvc_is_running
 from ..store import layout
 from .repository import start_repository
 from .templates import LAUNCHER, TEMPLATES, keep_copy, write_template
@@ -22,10 +27,11 @@ _IGNORED = {
     ".gitignore": [
         f"/{n}" for n in (".pcam", "dvc_plots", "earlier", "mlartifacts", "mlflow.db*", *_OUTPUTS)
     ],
-    ".dvcignore": ["__pycache__", f"/{layout.CODE}/pipeline/common"],
+    ".dvcignore": ["__pycache__"],
     ".dvc/.gitignore": ["/config.local", "/tmp", "/cache"],
 }
 _DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
+
 
 log = logging.getLogger(__name__)
 
@@ -93,3 +99,30 @@ def _write_params(path: Path, text: str) -> None:
         log.info("Changing %s. The old one is now %s.", path, keep_copy(path))
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def claiming(folder: Path) -> Iterator[Callable[[], None]]:
+    """One command at a time, since a running pipeline reads the workspace's files.
+
+    Call what it gives before the first write. Until then, a new folder gets no lock file.
+    """
+    lock = FileLock(folder / layout.STATE / "run.lock", blocking=False)
+    busy = UserError(
+        f"pcam or DVC is running in {folder}, so nothing was changed. Wait for it to end, stop "
+        "it, or choose another folder."
+    )
+    with ExitStack() as held:
+
+        def claim() -> None:
+            if dvc_is_running(folder):
+                raise busy
+            (folder / layout.STATE).mkdir(parents=True, exist_ok=True)
+            try:
+                held.enter_context(lock)
+            except Timeout:
+                raise busy from None
+
+        if (folder / layout.STATE).is_dir():
+            claim()
+        yield claim

@@ -11,7 +11,7 @@ from ..store.results import Result
 from ..store.runs import ModelFacts
 from .markup import render
 from .paper_tables import Table, task_title
-from .results_table import accuracy_text, legend, result_columns
+from .summary import accuracy_text, legend, result_columns
 from .typesetting import cell_text, grid
 
 _MOST_SECTIONS_ON_ONE_PAGE = 12

@@ -1,21 +1,27 @@
 """The results as the papers print them: a row for each method, over tasks or over classes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import mean, stdev
 from typing import NamedTuple
 
 from pcam.config.benchmarks import BENCHMARKS
 
-from ..store.evaluations import Evaluation
+from ..store.layout import Run
 from ..store.plans import Comparability
-from ..store.results import Result
+from ..store.results import Evaluation, Result
+from ..store.runs import Times
 from .published import MEAN, PUBLISHED
 
 CHANGED = "†"
 RECOMMENDED = "recommended"
 
 Figures = Callable[[Result], dict[str, float]]
+_TIMES = {"Training (s)": "training_seconds", "Test (s)": "test_seconds"}
+_TIMES_CAPTION = (
+    "Seconds to adapt, and to predict the target, as means over tasks and seeds. Training includes "
+    "the passes between rounds, but not the source model."
+)
 
 
 class Cell(NamedTuple):
@@ -122,3 +128,16 @@ def _cells(results: Sequence[Result], figures: Figures) -> dict[str, Cell]:
         for column, value in (*values.items(), (MEAN, mean(values.values()))):
             columns[column].append(value)
     return {k: Cell(mean(v), stdev(v) if len(v) > 1 else None) for k, v in columns.items()}
+
+
+def times_tables(runs: Iterable[Run]) -> list[Table]:
+    """As Table 5 of the PCaM paper, or none if no run adapted a network."""
+    by_method = defaultdict(list)
+    for run in runs:
+        if Times.file(run).exists():
+            by_method[run.method].append(Times.read(Times.file(run)))
+    rows = [
+        Row(method, {k: Cell(mean(getattr(t, name) for t in times)) for k, name in _TIMES.items()})
+        for method, times in by_method.items()
+    ]
+    return [Table("times", _TIMES_CAPTION, [*_TIMES], rows, best=min)] if rows else []

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pcam.formats import write_json
+from pcam.files import write_json
 
 from ..store import layout
 from ..store.plans import BackbonePlan
@@ -28,14 +28,13 @@ def _convert(stage: Stage, plan: BackbonePlan, folder: Path) -> None:
     # Imported here, as most methods have no backbone of their own.
     from safetensors.torch import save_file
 
-    from pcam.recipe.backbones import PreprocessingSettings, prepare_backbone
+    from pcam.encoders.backbone import BackboneSettings, PreprocessingSettings, load_backbone
     from pcam.settings import parse
-    from pcam.vit.backbone import BackboneSettings
 
     settings = parse(BackboneSettings, plan.backbone, "backbone")
     if (local := settings.local_path()) is not None:
         stage.input(local)
-    backbone = prepare_backbone(settings, parse(PreprocessingSettings, plan.preprocessing))
+    backbone = load_backbone(settings, parse(PreprocessingSettings, plan.preprocessing))
     write_json(folder / layout.BACKBONE_CARD, backbone.card.model_dump(mode="json"))
     if backbone.card.pretrained:
         weights = {key: value.contiguous() for key, value in backbone.weights().items()}

@@ -6,14 +6,14 @@ It runs early, so it also checks what the stages before `validate` rely on.
 import pkgutil
 from pathlib import Path
 
-from pcam.formats import write_json
+from pcam.files import write_json
 from pcam.methods import NAMES, method_module
 
 from ..config.templates import refuse_outdated_dag
 from ..config.watching import check_watched
 from ..store import layout
 from ..store.code import CodeHash
-from ..store.last_good import keep_last_good
+from ..store.recommended import keep_last_good
 from ..store.stage import Stage
 
 
@@ -30,7 +30,7 @@ def run(stage: Stage) -> None:
 
 def stage_hashes() -> dict[str, CodeHash]:
     names = {module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])}
-    names -= {"__main__", "link", "code"}
+    names -= {"__main__", "parts", "link", "code"}
     modules = {name: [f"pipeline.stages.{name}"] for name in sorted(names)}
     # Other stages reach a method's code through its plan, so that editing one reruns no other.
     modules["validate"] += map(method_module, NAMES)

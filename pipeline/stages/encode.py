@@ -2,19 +2,19 @@
 
 from ..store import layout
 from ..store.stage import Stage
-from ..store.teachers import Teachers, teachers_libraries, write_features
+from ..store.teachers import PinnedTeachers, teachers_libraries, write_features
 
 late_imports = teachers_libraries
 
 
 def run(stage: Stage, name: str) -> None:
-    teachers, features = Teachers.read(stage.input(layout.TEACHERS)), []
+    teachers, features = PinnedTeachers.read(stage.input(layout.TEACHERS)), []
     if teachers.cards:
         # Imported here, as it takes seconds.
-        from pcam.teachers.features import encode_domain
+        from pcam.encoders.teacher_features import encode_domain
 
-        from ..training.inputs import read_images
-        from ..training.processes import runtime_of
+        from .parts.inputs import read_images
+        from .parts.processes import runtime_of
 
         features = encode_domain(read_images(stage, name), teachers.cards, runtime_of(stage), name)
     write_features(layout.teacher_features(name), teachers, [each.numpy() for each in features])

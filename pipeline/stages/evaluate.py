@@ -5,16 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from pcam.evaluation.estimate import Estimate, estimate_from_sample
-from pcam.evaluation.scoring import UNLABELLED, score, true_numbers
-from pcam.evaluation.seen_images import SeenImages
-from pcam.evaluation.suggesting import random_sample
+from pcam.judging.estimate import Estimate, estimate_from_sample, random_sample
+from pcam.judging.scoring import UNLABELLED, score, true_numbers
+from pcam.judging.seen_images import SeenImages
 
 from ..store import layout
 from ..store.domains import Images, label_names
-from ..store.evaluations import EVALUATION_FILE, Evaluation, RoundScores
 from ..store.method_code import read_method_plan
 from ..store.plans import ScoringPlan
+from ..store.results import EVALUATION_FILE, Evaluation, RoundScores
 from ..store.runs import ModelFacts, Predictions
 from ..store.stage import Stage
 
@@ -71,8 +70,7 @@ def _is_random_sample(
 
 
 def _rounds(truth: np.ndarray, predictions: Predictions, classes: int) -> RoundScores:
-    last = predictions.probabilities.argmax(axis=1)
-    rounds = predictions.round_labels.T if predictions.has("round_labels") else [last]
+    rounds = predictions.round_labels.T
     # Unknown is decided once, after the last round, and holds for all of them.
     rejected = predictions.answer_probabilities().argmax(axis=1) == classes
     certain = np.eye(classes + 1, dtype=np.float32)
@@ -96,8 +94,8 @@ def _predict(stage: Stage, this: layout.Run) -> np.ndarray:
     from pcam.data.image_set import ImageSet
     from pcam.model import load
 
-    from ..training.inputs import read_images
-    from ..training.processes import runtime_of
+    from .parts.inputs import read_images
+    from .parts.processes import runtime_of
 
     read_method_plan(stage, this.method)
     model, images = load(this.model), read_images(stage, this.target, "held_out")

@@ -1,8 +1,7 @@
 """Draws the figures of a task's runs, for its first seed."""
 
-from ..reporting.figures.charts import feature_charts, training_charts
+from ..reporting.figures.charts import confidence_charts, feature_charts, training_charts
 from ..reporting.figures.class_charts import class_charts
-from ..reporting.figures.confidence_charts import confidence_charts
 from ..reporting.figures.galleries import galleries
 from ..reporting.figures.outputs import RunOutputs, TaskOutputs
 from ..reporting.markup import render

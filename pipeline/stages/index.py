@@ -4,31 +4,23 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from pcam.catalog import Entry
-from pcam.catalog.columns import Columns
-from pcam.catalog.domain import index_domain, valid_text
-from pcam.catalog.given_labels import with_given_labels
-from pcam.data.decoding import Decoding
+from pcam.inputs.domain import DataSettings, valid_text
+from pcam.inputs.entries import Entry
+from pcam.settings import parse
+from pcam.steps.index import index
 
 from ..store import layout
-from ..store.checks import write_summary
-from ..store.domains import Files, Images, Labels
+from ..store.domains import Files, Images, Labels, write_summary
 from ..store.stage import Stage
 
 
 def run(stage: Stage, section: str, name: str) -> None:
     given = stage.input(Path(stage.param(f"{section}.{name}")))
-    columns = Columns(**{key: stage.param(f"data.{key}") for key in Columns.model_fields})
-    decoding = Decoding(**{key: stage.param(f"data.{key}") for key in Decoding.model_fields})
-    domain = index_domain([given], name, stage.param("data.max_unreadable"), columns, decoding)
-    labelled = stage.param("target_labels")
-    if labelled and section == "domains" and name in stage.param("sources"):
-        paths = [stage.input(Path(each)) for each in labelled]
-        tasks, mapping = stage.param("tasks"), stage.param("data.class_mapping")
-        targets = [
-            Path(stage.param(f"domains.{t['target']}")) for t in tasks if t["source"] == name
-        ]
-        domain = with_given_labels(domain, paths, mapping, columns, decoding, targets)
+    is_source = section == "domains" and name in stage.param("sources")
+    labelled = [stage.input(Path(each)) for each in stage.param("target_labels") or () if is_source]
+    tasks = [task for task in stage.param("tasks") if labelled and task["source"] == name]
+    targets = [Path(stage.param(f"domains.{task['target']}")) for task in tasks]
+    domain = index([given], name, parse(DataSettings, stage.param("data")), labelled, targets)
     images, folder = domain.images, layout.index(name, section)
     Images.write(
         folder,

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from pcam.errors import UserError
-from pcam.formats import write_json
+from pcam.files import write_json
 
 from ..config.watching import check_watched, path_out_of_workspace
 from ..store import layout

@@ -1,26 +1,39 @@
-"""What a method is given before it trains: its first pairs, and the teachers' features.
+"""A method's first pairs, and a digest of the pseudo-labels and features that it is given.
 
-`adapt` reaches those through this stage alone, so new teachers retrain no method that has none.
+`adapt` depends on those through the digest alone, so new teachers retrain no method that has none.
 """
 
-import shutil
+from pcam.hashing import digest, file_hash
 
 from ..store import layout
-from ..store.pairs import PAIRING_FILE, PairingRecord
+from ..store.features import FirstLabels, Pairs
 from ..store.plans import PairingPlan
-from ..store.stage import Stage
+from ..store.stage import Stage, files_under
 
 
 def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
     this = layout.Run(source, target, method, seed)
-    plan, recall = PairingPlan.read(stage.input(PairingPlan.file(method))), {}
-    for role, domain in (("source", source), ("target", target)) if plan.teachers else ():
-        encoded = stage.input(layout.teacher_features(domain))
-        shutil.copytree(encoded, this.pairs / role, copy_function=shutil.copyfile)
-    if plan.pairing is not None:
-        from ..training.pairing import pair  # here, or the others would wait seconds for torch
+    plan = PairingPlan.read(stage.input(PairingPlan.file(method)))
+    given = this.pseudo_label_files(bool(plan.teachers))
+    given += [layout.teacher_features(name) for name in (source, target) if plan.teachers]
+    inputs = digest([file_hash(file) for path in given for file in files_under(stage.input(path))])
+    plan.model_copy(update={"inputs": inputs}).write(this.pairs / plan.FILE)
+    if plan.pairing is None:
+        return
+    # Imported here, or the other methods would wait seconds for torch.
+    from pcam.devices import pick_device
+    from pcam.pairing import PairingSettings
+    from pcam.steps.pair import pair
 
-        recall = pair(stage, this, plan)
-    PairingRecord(
-        pairing=plan.pairing, teachers=plan.teachers, unknown=plan.unknown, recall=recall
-    ).write(this.pairs / PAIRING_FILE)
+    from ..store.pseudo_labels import read_labels
+    from .parts.processes import runtime_of
+    from .parts.task_features import read_task
+
+    device = pick_device(runtime_of(stage, needs_gpu=False).device)
+    settings = PairingSettings.model_validate(plan.pairing)
+    found = pair(read_task(stage, this, plan), read_labels(given[0]), settings, device)
+    ours, theirs = found.candidates.T
+    Pairs.write(
+        this.pairs, source=ours, target=theirs, similarity=found.similarity, kept=found.kept
+    )
+    FirstLabels.write(this.pairs, label=found.pseudo_labels)

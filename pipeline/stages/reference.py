@@ -1,12 +1,12 @@
 """A domain's reference features, once for all its tasks and seeds."""
 
-from pcam.recipe.domain_reference import domain_reference
+from pcam.encoders.reference import domain_reference
 
 from ..store import layout
 from ..store.features import DomainReference
 from ..store.stage import Stage
-from ..training.inputs import read_backbone, read_images, reference_settings
-from ..training.processes import runtime_of
+from .parts.inputs import read_backbone, read_images, reference_settings
+from .parts.processes import runtime_of
 
 
 def run(stage: Stage, name: str) -> None:

@@ -5,16 +5,15 @@ from pathlib import Path
 
 from ..process.reproducing import CALLER_SHOWS_RESULTS
 from ..reporting.pages import write_pages
-from ..reporting.paper_tables import paper_tables
+from ..reporting.paper_tables import paper_tables, times_tables
 from ..reporting.summary import summary
 from ..reporting.tables import write_curves, write_details, write_metrics, write_results
-from ..reporting.times_table import times_tables
 from ..reporting.typesetting import write_tables
 from ..store import layout
-from ..store.checks import Notes
-from ..store.last_good import keep_last_good
+from ..store.domains import Notes
 from ..store.params import all_runs
 from ..store.plans import Comparability
+from ..store.recommended import keep_last_good
 from ..store.results import read_results
 from ..store.stage import Stage
 

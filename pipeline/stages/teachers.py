@@ -2,7 +2,7 @@
 
 from ..store import layout
 from ..store.stage import Stage
-from ..store.teachers import Teachers, TeachersPlan, teachers_libraries
+from ..store.teachers import PinnedTeachers, TeachersPlan, teachers_libraries
 
 late_imports = teachers_libraries
 
@@ -10,7 +10,7 @@ late_imports = teachers_libraries
 def run(stage: Stage) -> None:
     plan, cards = TeachersPlan.read(stage.input(layout.TEACHERS_PLAN)), []
     if plan.encoders:
-        from pcam.teachers.hub import describe_teachers  # here, as it takes seconds
+        from pcam.encoders.cards import describe_teachers  # here, as it takes seconds
 
         cards = describe_teachers(plan.encoders, plan.patches)
-    Teachers(cards=cards).write(layout.TEACHERS)
+    PinnedTeachers(cards=cards).write(layout.TEACHERS)

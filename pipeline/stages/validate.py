@@ -9,12 +9,12 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from pcam.config.recipes import ResolvedRecipe
+from pcam.encoders.settings import TeacherSettings
 from pcam.errors import UserError
-from pcam.formats import write_json
+from pcam.files import write_json
 from pcam.hashing import digest
 from pcam.methods import BASELINE, is_loadable, outside_address
-from pcam.recipe.frozen_model import FrozenRecipe
+from pcam.steps.adapt import Recipe
 
 from ..config.comparability import comparability
 from ..config.schema import Params, check_params
@@ -27,9 +27,17 @@ from ..config.watching import (
 )
 from ..store import layout
 from ..store.method_code import look_in_workspace, method_hashes
-from ..store.plans import BackbonePlan, MethodPlan, PairingPlan, Plan, ScoringPlan, Values
+from ..store.plans import (
+    BackbonePlan,
+    LabellingPlan,
+    MethodPlan,
+    PairingPlan,
+    Plan,
+    ScoringPlan,
+    Values,
+)
+from ..store.runs import starting_models
 from ..store.stage import Stage
-from ..store.starting_models import starting_models
 from ..store.teachers import TeachersPlan
 
 log = logging.getLogger(__name__)
@@ -49,19 +57,9 @@ def run(stage: Stage) -> None:
             missing,
         )
     teachers = next(filter(None, (recipes[name].teachers for name in params.methods)), None)
+    LabellingPlan(teachers=_values(teachers), unknown=params.unknown).write(layout.LABELLING_PLAN)
     for name in params.methods:
-        recipe = recipes[name]
-        # The source model learns nothing from the teachers, but they can say how sure it may be.
-        given = PairingPlan(
-            pairing=None if isinstance(recipe, FrozenRecipe) else _values(recipe.pairing),
-            teachers=_values(teachers if name == BASELINE else recipe.teachers),
-            unknown=params.unknown,
-        )
-        if isinstance(recipe, FrozenRecipe):
-            plans = _frozen_plans(recipe)
-        else:
-            plans = _plans(name, recipe, params.start_from)
-        for plan in (*plans, given):
+        for plan in _plans(name, recipes[name], params, teachers):
             plan.write(plan.file(name))
     TeachersPlan(
         encoders=teachers.encoders if teachers else [],
@@ -97,37 +95,40 @@ def _optional_for_index(params: Params) -> list[object]:
     return [*filter(None, chosen), *(given if params.target_labels else ())]
 
 
-def _frozen_plans(recipe: FrozenRecipe) -> list[Plan]:
-    code = method_hashes(recipe.base)
-    return [
-        MethodPlan(base=recipe.base, resolution=1, settings={}, training=None, code=code),
-        BackbonePlan(backbone=None, preprocessing=None),
-    ]
-
-
-def _plans(name: str, recipe: ResolvedRecipe, start_from: str | None) -> list[Plan]:
+def _plans(
+    name: str, recipe: Recipe, params: Params, teachers: TeacherSettings | None
+) -> list[Plan]:
     _warn_of_own_inference(name, recipe)
+    training = None if name == BASELINE else recipe.training
+    start_from = params.start_from if training else None
     method = MethodPlan(
         base=recipe.base,
         resolution=recipe.resolution,
         settings=recipe.settings.model_dump(mode="json"),
-        training=None if name == BASELINE else _values(recipe.training),
+        training=_values(training),
         code=method_hashes(recipe.base),
         address=outside_address(recipe.base),
         loadable=is_loadable(recipe.base),
-        starts=starting_models(Path(start_from), name) if start_from and name != BASELINE else {},
+        starts=starting_models(Path(start_from), name) if start_from else {},
     )
-    own = BackbonePlan(
-        backbone=_values(recipe.backbone), preprocessing=_values(recipe.preprocessing)
-    )
-    return [method, own]
+    # The source model learns nothing from the teachers, but they can say how sure it may be.
+    teachers = teachers if name == BASELINE else recipe.teachers
+    return [
+        method,
+        BackbonePlan(
+            backbone=_values(recipe.backbone), preprocessing=_values(recipe.preprocessing)
+        ),
+        PairingPlan(
+            pairing=_values(recipe.pairing), teachers=_values(teachers), unknown=params.unknown
+        ),
+    ]
 
 
 def _values(settings: BaseModel | None) -> Values | None:
     return None if settings is None else settings.model_dump(mode="json")
 
 
-def _warn_of_own_inference(name: str, recipe: ResolvedRecipe) -> None:
+def _warn_of_own_inference(name: str, recipe: Recipe) -> None:
     if not (is_loadable(recipe.base) or recipe.kind.predicts_as_plain_vit()):
         log.warning(
             "%s predicts in its own way, but its saved model will load as a plain ViT, also for "

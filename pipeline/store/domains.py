@@ -3,13 +3,17 @@
 import os
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
-from pcam.catalog.domain import SourceLabels, number_labels
-from pcam.data.decoding import AS_STORED, Decoding
+from pcam.data.decoding import Decoding
+from pcam.files import read_json, write_json
+from pcam.inputs.inventory import Summary
 
-from . import layout
+from .record import Record
 from .stage import Stage
 from .tables import Column, Table
+
+_SUMMARY = "summary.json"
 
 
 class Images(Table):
@@ -22,9 +26,6 @@ class Images(Table):
 
     @cached_property
     def decodings(self) -> list[Decoding]:
-        """Released workspaces lack the column."""
-        if not self.has("decoding"):
-            return [AS_STORED] * len(self.sha256)
         parsed = {text: Decoding.model_validate_json(text) for text in set(self.decoding)}
         return [parsed[text] for text in self.decoding]
 
@@ -33,7 +34,7 @@ class Labels(Table):
     FILE = "labels.parquet"
     label = Column()
     given = Column()
-    """In a source: a target image from `target_labels`. Released workspaces lack it."""
+    """In a source: a target image from `target_labels`."""
 
 
 class Files(Table):
@@ -43,15 +44,9 @@ class Files(Table):
     name = Column()
     """As the user's folder or list has it."""
 
-
-def image_files(stage: Stage, index: Path) -> tuple[list[str], list[str]]:
-    """Paths and content hashes.
-
-    The paths are no dependency: they hold the labels, and moving a file changes no result.
-    """
-    images = Images(index)
-    stage.input(images.file)
-    return [os.fsdecode(path) for path in Files(index).path], images.sha256.tolist()
+    @cached_property
+    def paths(self) -> list[str]:
+        return [os.fsdecode(path) for path in self.path]
 
 
 def label_names(stage: Stage, index: Path) -> list[str | None]:
@@ -60,12 +55,26 @@ def label_names(stage: Stage, index: Path) -> list[str | None]:
     return labels.label.tolist()
 
 
-def given_images(stage: Stage, source: str) -> set[str]:
-    """The hashes of the target images that have joined a source."""
-    labels, images = Labels(layout.index(source)), Images(layout.index(source))
-    stage.input(labels.file)
-    return set(images.sha256[labels.given]) if labels.has("given") else set()
+def given_images(index: Path) -> set[str]:
+    """The hashes of the target images that a source's index lists."""
+    return set(Images(index).sha256[Labels(index).given])
 
 
-def source_labels(stage: Stage, source: str) -> SourceLabels:
-    return number_labels(label_names(stage, layout.index(source)))
+class Notes(Record):
+    """What `preflight` warns of."""
+
+    notes: list[str]
+
+
+class BackboneDepth(Record):
+    """The part of a `BackboneCard` that can be read without torch."""
+
+    blocks: int
+
+
+def write_summary(index: Path, summary: Summary) -> None:
+    write_json(index / _SUMMARY, summary)
+
+
+def read_summary(index: Path) -> Summary:
+    return cast(Summary, read_json(index / _SUMMARY))

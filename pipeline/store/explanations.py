@@ -10,7 +10,9 @@ from safetensors import safe_open
 from safetensors.numpy import save
 
 from pcam.explanations import Explanations, Figure, HeatMaps, Matrix
-from pcam.formats import check_version
+from pcam.files import check_version
+
+from .migrations import figures_of_version_1
 
 FORMAT_VERSION = 2
 
@@ -40,7 +42,7 @@ def read_explanations(record: Path) -> Explanations | None:
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  no dict
     header = json.loads(metadata["pcam"]) if "pcam" in metadata else metadata
     check_version(version := int(header["format_version"]), FORMAT_VERSION, record / _NAME)
-    figures = _figures_of_version_1(arrays) if version == 1 else _figures(header["figures"], arrays)
+    figures = figures_of_version_1(arrays) if version == 1 else _figures(header["figures"], arrays)
     shared = {each.name: arrays[each.name] for each in fields(Explanations) if each.name in arrays}
     return Explanations(**shared, figures=figures)
 
@@ -57,19 +59,4 @@ def _figures(texts: list[dict[str, Any]], arrays: dict[str, np.ndarray]) -> list
         prefix = f"{number}."
         said |= {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
         figures.append(_KINDS[said.pop("kind")](**said))
-    return figures
-
-
-def _figures_of_version_1(arrays: dict[str, np.ndarray]) -> list[Figure]:
-    """It held bare arrays, under names that the report had to know."""
-    figures: list[Figure] = []
-    if "zoom_maps" in arrays:
-        figures.append(HeatMaps("Where it looks", "", arrays["zoom_maps"], arrays["zoom_boxes"]))
-    if "transferability" in arrays:
-        scores = arrays["transferability"][:, None]
-        maps = (scores - scores.min()) / max(np.ptp(scores), 1e-9)
-        whole = np.tile(np.array([0.0, 0, 1, 1]), (len(maps), 1, 1))
-        figures.append(HeatMaps("Transferability", "", maps, whole))
-    if "graph" in arrays:
-        figures.append(Matrix("Transferability graph", "", arrays["graph"], "graph"))
     return figures

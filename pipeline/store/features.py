@@ -1,4 +1,4 @@
-"""The features of a task's domains, with a row for each image."""
+"""The tables that a task's methods start from: its features, and their first pairs."""
 
 from pathlib import Path
 
@@ -13,14 +13,13 @@ class DomainReference(Table):
     reference = Column()
     """Those of each view, side by side."""
     views = Column()
-    """Their number. Released workspaces lack it, and have only their mean."""
+    """Their number."""
 
     def __init__(self, place: Path) -> None:
         self.file = place
 
     def each_view(self) -> np.ndarray:
-        views = self.views[0] if self.has("views") else 1
-        return self.reference.reshape(len(self.reference), views, -1)
+        return self.reference.reshape(len(self.reference), self.views[0], -1)
 
 
 class SourceFeatures(Table):
@@ -40,3 +39,20 @@ class TargetFeatures(Table):
     features = Column()
     probabilities = Column()
     reference = Column()
+
+
+class Pairs(Table):
+    """Every candidate pair."""
+
+    FILE = "pairs.parquet"
+    source = Column()
+    target = Column()
+    similarity = Column()
+    kept = Column()
+
+
+class FirstLabels(Table):
+    """-1 for a foreign image."""
+
+    FILE = "pseudo_labels.parquet"
+    label = Column()

@@ -10,7 +10,7 @@ STATE = Path(".pcam")
 CODE = STATE / "code"
 CLUSTER = STATE / "cluster"
 LAST_GOOD_PARAMS = STATE / "last-good-params"
-LAST_GOOD = STATE / "last-good"
+LAST_GOOD, RECOMMENDED = STATE / "last-good", "recommended.json"
 OUT = Path("out")
 MODELS = OUT / "models"
 MODEL_CARD, MODEL_WEIGHTS = "model.json", "model.safetensors"
@@ -21,6 +21,8 @@ WATCHED = OUT / "watched"
 CHECKS = OUT / "checks"
 REFERENCE_PLAN = OUT / "plan" / "reference.json"
 TEACHERS_PLAN = OUT / "plan" / "teachers.json"
+LABELLING_PLAN = OUT / "plan" / "labelling.json"
+LABELS, LABELLERS_WEIGHTS = "labels.parquet", "weights.safetensors"
 TEACHERS = OUT / "teachers.json"
 SCORING_PLAN = OUT / "plan" / "scoring.json"
 BENCHMARK_PLAN = OUT / "plan" / "benchmark.json"
@@ -77,6 +79,11 @@ def features(source: str, target: str, seed: int) -> Path:
     return OUT / "features" / source / target / str(seed)
 
 
+def labels_by(labeller: str) -> Path:
+    """Within `Run.labels`."""
+    return Path("by_labeller", f"{labeller}.parquet")
+
+
 def figures(source: str, target: str) -> Path:
     return OUT / "figures" / source / target
 
@@ -92,6 +99,16 @@ class Run(NamedTuple):
     target: str
     method: str
     seed: int
+
+    @property
+    def labels(self) -> Path:
+        """Its task's and seed's, whatever the method."""
+        return OUT / "labels" / self.source / self.target / str(self.seed)
+
+    def pseudo_label_files(self, with_teachers: bool) -> list[Path]:
+        """The record that it learns from, and then any weights."""
+        names = [LABELS, LABELLERS_WEIGHTS] if with_teachers else [labels_by("source_model")]
+        return [self.labels / name for name in names]
 
     @property
     def pairs(self) -> Path:

@@ -8,7 +8,7 @@ from ruamel.yaml import YAMLError
 
 from pcam.config.yaml_text import parse_yaml
 from pcam.errors import UserError
-from pcam.formats import check_version
+from pcam.files import check_version
 
 from .layout import PARAMS, Run
 

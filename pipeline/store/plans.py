@@ -46,13 +46,19 @@ class BackbonePlan(Plan):
     preprocessing: Values | None
 
 
-class PairingPlan(Plan):
-    """What a method is given before it trains: pairs, the teachers' features, both or neither."""
-
-    FILE = "pairing.json"
-    pairing: Values | None
+class LabellingPlan(Record):
     teachers: Values | None = None
     unknown: bool = False
+
+
+class PairingPlan(Plan, LabellingPlan):
+    """What a method is given before it trains: pairs, the teachers' labels, both or neither."""
+
+    FILE = "pairing.json"
+
+    pairing: Values | None
+    inputs: str = ""
+    """In the copy that `pair` hands on: a digest of the labels and features that it is given."""
 
 
 class ScoringPlan(Record):

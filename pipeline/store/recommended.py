@@ -1,12 +1,19 @@
-"""The model that a workspace stands for, where a command takes either."""
+"""The model that a workspace stands for, and the copies that stand in while a run replaces it."""
 
-import csv
+import filecmp
 import logging
+import shutil
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
 
 from pcam.errors import UserError
+from pcam.files import read_json, write_json
 
 from . import layout
+from .params import all_runs, read_params
+from .results import Verdicts
+from .shared_weights import link_or_copy
 
 log = logging.getLogger(__name__)
 
@@ -16,11 +23,9 @@ def model_folder(given: Path) -> Path:
 
     Where an unfinished run has removed that model, the one from the last finished run stands in.
     """
-    results = given / layout.RESULTS
-    is_workspace = (given / layout.PARAMS).is_file() or results.is_file()
-    if not is_workspace or (given / layout.MODEL_CARD).exists():
+    if not (given / layout.PARAMS).is_file() or (given / layout.MODEL_CARD).exists():
         return _or_last_good(given)
-    named = recommended_models(given) or recommended_models(given / layout.LAST_GOOD)
+    named, results = recommended_models(given) or last_recommended(given), given / layout.RESULTS
     folders = [given / each for each in named]
     if len(folders) > 1:
         more = f", and {len(folders) - 3} more in {results}" * (len(folders) > 3)
@@ -50,28 +55,85 @@ def _or_last_good(model: Path) -> Path:
 
 
 def recommended_models(workspace: Path) -> list[str]:
-    """For each task."""
-    models: dict[tuple[str, str], str] = {}
-    for task, model, is_recommended in listed_models(workspace):
-        if is_recommended:
-            models.setdefault(task, model)
-    return list(models.values())
-
-
-def listed_models(workspace: Path) -> list[tuple[tuple[str, str], str, bool]]:
-    """Each result's task and model folder, and whether it is recommended."""
-    results = workspace / layout.RESULTS
+    """For each task, with the first seed. Empty until all have their verdicts."""
+    firsts: dict[tuple[str, str], layout.Run] = {}
     try:
-        # As a spreadsheet may have saved it, with a byte-order mark and TRUE.
-        with results.open(newline="", encoding="utf-8-sig") as file:
-            return [
-                ((row["source"], row["target"]), row["model"], row["recommended"].lower() == "true")
-                for row in csv.DictReader(file, restval="")
-                if row["model"]
-            ]
-    except FileNotFoundError:
+        for run in all_runs(read_params(workspace / layout.PARAMS)):
+            firsts.setdefault(run[:2], run)
+    except (KeyError, TypeError, UserError):  # an edit that the next run will complain of
         return []
-    except (csv.Error, KeyError, UnicodeError):
-        raise UserError(
-            f"{results} is damaged. Run `pcam run` on the workspace to restore it."
-        ) from None
+    models = []
+    for task, run in firsts.items():
+        file = workspace / layout.verdict(*task)
+        if verdict := file.exists() and Verdicts.read(file).seeds.get(str(run.seed)):
+            models.append(run._replace(method=verdict.recommended).model.as_posix())
+    return models if len(models) == len(firsts) else []
+
+
+def last_recommended(workspace: Path) -> list[str]:
+    file = workspace / layout.LAST_GOOD / layout.RECOMMENDED
+    return read_json(file)["models"] if file.exists() else []
+
+
+def keep_last_good(workspace: Path) -> None:
+    """Does nothing unless all the runs' models are whole, and have been judged."""
+    if layout.home().resolve() != Path.cwd().resolve():  # a copy, for an experiment or a worker
+        return
+    with suppress(UserError):  # a damaged verdict, which the run is about to restore
+        best, whole = recommended_models(workspace), whole_models(workspace)
+        judged = (
+            Verdicts.read(workspace / layout.verdict(*Path(each).parts[-4:-2])) for each in best
+        )
+        wanted = [
+            Path(each).parents[1] / method / seed
+            for each, verdicts in zip(best, judged, strict=True)
+            for seed, verdict in verdicts.seeds.items()
+            for method in verdict.scores
+        ]
+        kept = workspace / layout.LAST_GOOD
+        is_kept = has_the_models(kept, workspace) and last_recommended(workspace) == best
+        if best and set(wanted) <= set(whole) and not is_kept:
+            copy_models(workspace, kept)
+
+
+def whole_models(workspace: Path) -> list[Path]:
+    folders = (workspace / layout.MODELS).glob("*/*/*/*")
+    return [each.relative_to(workspace) for each in folders if is_whole(each)]
+
+
+def has_the_models(folder: Path, workspace: Path) -> bool:
+    """A card holds the hash of its weights."""
+    cards = [model / layout.MODEL_CARD for model in whole_models(workspace)]
+    return len(filecmp.cmpfiles(workspace, folder, cards, shallow=False)[0]) == len(cards)
+
+
+def copy_models(workspace: Path, folder: Path) -> None:
+    """The models keep their paths within `folder`, which also gets their results."""
+    draft = folder.with_name("unfinished")
+    shutil.rmtree(draft, ignore_errors=True)
+    for model in whole_models(workspace):
+        weights = model / layout.MODEL_WEIGHTS
+        link_or_copy(workspace / weights, draft / weights, workspace)
+        shutil.copyfile(workspace / model / layout.MODEL_CARD, draft / model / layout.MODEL_CARD)
+    write_json(draft / layout.RECOMMENDED, {"models": recommended_models(workspace)})
+    if (workspace / layout.RESULTS).exists():
+        shutil.copyfile(workspace / layout.RESULTS, draft / layout.RESULTS.name)
+    shutil.rmtree(folder, ignore_errors=True)
+    draft.rename(folder)
+
+
+def keep_earlier_models(workspace: Path) -> Path | None:
+    """Copies the models and their results into the next free `earlier/N`, unless one has them.
+
+    Returns that folder within the workspace, or None where there are no models.
+    """
+    if not whole_models(workspace):
+        return None
+    for folder in (workspace / layout.EARLIER / str(number) for number in count(1)):
+        if not folder.exists():
+            copy_models(workspace, folder)
+            log.info("The models so far are kept in %s.", folder)
+            break
+        if has_the_models(folder, workspace):
+            break
+    return folder.relative_to(workspace)

@@ -6,7 +6,7 @@ from typing import ClassVar, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from pcam.errors import UserError
-from pcam.formats import read_json, write_json
+from pcam.files import read_json, write_json
 
 
 class Record(BaseModel):

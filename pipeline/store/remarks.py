@@ -1,10 +1,9 @@
 """Sentences on how far a result can be trusted. The report and MLflow use the same ones."""
 
-import math
 from collections.abc import Sequence
 
-from pcam.evaluation.metrics import wilson_interval
-from pcam.evaluation.scoring import Scores
+from pcam.judging.metrics import beyond_noise
+from pcam.judging.scoring import Scores
 
 from .results import Result
 
@@ -87,7 +86,7 @@ def contradiction(best: Result, results: Sequence[Result]) -> str | None:
         of_all = any(scores.foreign and scores.foreign.rejected for _, scores in scored)
         better, theirs = max(scored, key=lambda each: _share(each[1], of_all))
         (ahead, count), behind = _share(theirs, of_all), _share(ours, of_all)
-        if _beyond_noise((ahead, count), behind):
+        if beyond_noise((ahead, count), behind):
             return (
                 f"The labels contradict the recommendation. {better.run.method} is right on "
                 f"{ahead:.1%} of {count} {images} images and {best.run.method} on "
@@ -106,9 +105,3 @@ def _share(scores: Scores, of_all: bool) -> tuple[float, int]:
     if of_all and scores.foreign:
         return scores.foreign.accuracy_of_all / 100, scores.images + scores.foreign.images
     return scores.accuracy / 100, scores.images
-
-
-def _beyond_noise(ahead: tuple[float, int], behind: tuple[float, int]) -> bool:
-    """Newcombe's (1998) 95% interval of a difference. On shared images, it errs towards silence."""
-    (low, _), (_, high) = (wilson_interval(share * n, n) for share, n in (ahead, behind))
-    return ahead[0] - behind[0] > math.hypot(ahead[0] - low, high - behind[0])

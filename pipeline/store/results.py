@@ -1,17 +1,74 @@
-"""All that the stages have stored about a run."""
+"""What judging has stored: each run's scores, each task's verdict, and both for one run."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pcam.evaluation.estimate import Estimate
+from pydantic import Field
+
 from pcam.hashing import digest
+from pcam.judging.estimate import Estimate
+from pcam.judging.metrics import Cost
+from pcam.judging.scoring import Scores
 
 from . import layout
-from .evaluations import EVALUATION_FILE, Evaluation
+from .record import Record
 from .runs import RUN_FILE, Curves, Points, RunOrigin, RunRecord
-from .verdicts import LabelFreeScores, ModelCost, Verdict, Verdicts
 
 _FIGURES = ("accuracy", "accuracy_low", "accuracy_high", "mean_class_accuracy", "images")
+EVALUATION_FILE = "evaluation.json"
+
+
+class RoundScores(Record):
+    accuracy: list[float]
+    mean_class_accuracy: list[float]
+
+
+class Evaluation(Record):
+    """Scores are None where no image has a label."""
+
+    classes: list[str]
+    target: Scores | None
+    rounds: RoundScores | None = None
+    held_out: Scores | None = None
+    given: int = 0
+    """Images of the target that are left out of the scores, as their labels were trained on."""
+    source_copies: int = 0
+    """Those that are left out, as the source has them too."""
+    unlabelled: int = 0
+    from_sample: Estimate | None = None
+    """Where only some of the target's images have labels, and those are a random sample."""
+
+    @property
+    def speaks_for_target(self) -> bool:
+        """Whether its scores are of more than the images that someone chose to label."""
+        return bool(self.held_out or self.from_sample or (self.target and not self.unlabelled))
+
+
+class LabelFreeScores(Record):
+    score: float
+    cluster_agreement: float
+    reverse_validation: float
+
+
+class Verdict(Record):
+    """What `pcam.steps.judge` has found, in words."""
+
+    recommended: str
+    reason: str
+    scores: dict[str, LabelFreeScores]
+    warnings: dict[str, list[str]]
+    close_call: str | None = None
+    costs: dict[str, Cost] = Field(default_factory=dict)
+    estimates: dict[str, Estimate] = Field(default_factory=dict)
+    """Of each method's accuracy, without labels. Empty where they are withheld."""
+    withheld: str | None = None
+    """Why there are no estimates, and what to do about it."""
+    notes: list[str] = Field(default_factory=list)
+    """Warnings about the target itself, whichever model is used."""
+
+
+class Verdicts(Record):
+    seeds: dict[str, Verdict]
 
 
 @dataclass(frozen=True)
@@ -38,7 +95,7 @@ class Result:
         return self.verdict.scores[self.run.method]
 
     @property
-    def cost(self) -> ModelCost | None:
+    def cost(self) -> Cost | None:
         return self.verdict.costs.get(self.run.method)
 
     @property

@@ -1,15 +1,15 @@
 """What a training leaves beside its model."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
 
-from pcam.evaluation.estimate import Beliefs
-from pcam.evaluation.seen_images import SeenImages
+from pcam.errors import UserError
+from pcam.judging.seen_images import SeenImages
 
+from . import layout
 from .layout import Run
 from .record import Record
 from .tables import Column, Table
@@ -58,39 +58,18 @@ class Predictions(Table):
     probabilities = Column()
     """Of each class, given that the image is of one."""
     unknown = Column()
-    """The probability of no class, or NaN if the model cannot say. Released workspaces lack it."""
+    """The probability of no class, or NaN if the model cannot say."""
     features = Column()
     reference = Column()
     box = Column()
     round_labels = Column()
-    """The label after each round. Released workspaces lack it for the source model."""
+    """The label after each round."""
 
     def answer_probabilities(self) -> np.ndarray:
         """As the saved model gives them: with a last column for unknown, if it can say that."""
-        if not self.has("unknown") or np.isnan(self.unknown).any():
+        if np.isnan(self.unknown).any():
             return self.probabilities
         return np.column_stack([self.probabilities * (1 - self.unknown[:, None]), self.unknown])
-
-
-class TeacherBeliefs(Table):
-    """The fields of `Beliefs`. Only a run that had teachers has this table."""
-
-    FILE = "beliefs.parquet"
-    probabilities = Column()
-    labels = Column()
-    dissent = Column()
-    doubt = Column()
-    foreign = Column()
-    directions = Column()
-    """Unit rows, whose cosines say how alike the teachers find two images."""
-
-    def beliefs(self) -> Beliefs:
-        return Beliefs(*(getattr(self, name) for name in Beliefs._fields))
-
-    @classmethod
-    def of_task(cls, runs: Iterable[Run]) -> Self | None:
-        """Those of the first of these runs that has any."""
-        return next((table for run in runs if (table := cls(run.record)).file.exists()), None)
 
 
 class ModelFacts(Record):
@@ -123,3 +102,29 @@ class ModelFacts(Record):
     @classmethod
     def of(cls, model: Path) -> Self:
         return cls.read(model / "model.json")
+
+
+class Times(Record):
+    """Only a run that adapted a network has them."""
+
+    training_seconds: float
+    test_seconds: float
+    """Of one pass over the target."""
+
+    @staticmethod
+    def file(run: Run) -> Path:
+        return run.record / "times.json"
+
+
+def starting_models(start_from: Path, method: str) -> dict[str, str]:
+    """The hash of the weights in each of the method's model folders."""
+    models = start_from / layout.MODELS
+    if start_from.resolve() in (Path.cwd(), layout.home().resolve()):
+        raise UserError(
+            "'start_from' names this workspace, whose models a run deletes before it trains. Set "
+            "it to null, and use `pcam run --from-last`."
+        )
+    if not models.is_dir():
+        raise UserError(f"{models} does not exist. Mend 'start_from', or set it to null.")
+    folders = sorted(card.parent for card in models.glob(f"*/*/{method}/*/model.json"))
+    return {str(each): ModelFacts.of(each).provenance.weights_sha256 for each in folders}

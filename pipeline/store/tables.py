@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from pcam.formats import check_version
+from pcam.files import check_version
+
+from .migrations import ADDED_COLUMNS
 
 FORMAT_VERSION = 1
 
@@ -22,8 +24,12 @@ class Column:
         self._name = name
 
     def __get__(self, table: "Table", owner: type) -> np.ndarray:
-        vars(table)[self._name] = read_table(table.file, self._name)[self._name]
-        return vars(table)[self._name]
+        name = self._name
+        if name in ADDED_COLUMNS and name not in parquet.read_schema(table.file).names:
+            vars(table)[name] = ADDED_COLUMNS[name](table)
+        else:
+            vars(table)[name] = read_table(table.file, name)[name]
+        return vars(table)[name]
 
 
 class Table:
@@ -41,9 +47,6 @@ class Table:
             raise TypeError(f"{cls.__name__} has the columns {sorted(declared)}.")
         write_table(cls(place).file, columns)
         return cls(place)
-
-    def has(self, column: str) -> bool:
-        return column in parquet.read_schema(self.file).names
 
 
 def write_table(path: Path, columns: Mapping[str, Any]) -> None:

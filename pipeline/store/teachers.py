@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pcam.teachers.settings import EncoderCard
+from pcam.encoders.settings import EncoderCard
 
 from . import layout
 from .record import Record
@@ -19,7 +19,7 @@ class TeachersPlan(Record):
     """Only where target labels are given."""
 
 
-class Teachers(Record):
+class PinnedTeachers(Record):
     cards: list[EncoderCard]
 
 
@@ -34,7 +34,7 @@ def teachers_libraries() -> list[str]:
     ]
 
 
-def write_features(folder: Path, teachers: Teachers, features: list[np.ndarray]) -> None:
+def write_features(folder: Path, teachers: PinnedTeachers, features: list[np.ndarray]) -> None:
     """A column for each teacher, and a row for each image of the domain's index."""
     teachers.write(folder / "teachers.json")
     if features:
@@ -44,9 +44,9 @@ def write_features(folder: Path, teachers: Teachers, features: list[np.ndarray])
         )
 
 
-def read_features(folder: Path) -> tuple[Teachers, list[np.ndarray]]:
+def read_features(folder: Path) -> tuple[PinnedTeachers, list[np.ndarray]]:
     columns = read_table(folder / "features.parquet")
-    return Teachers.read(folder / "teachers.json"), list(columns.values())
+    return PinnedTeachers.read(folder / "teachers.json"), list(columns.values())
 
 
 def read_unit_features(folder: Path) -> list[np.ndarray]:

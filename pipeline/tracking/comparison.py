@@ -1,11 +1,13 @@
-"""What answers "which settings were better" in MLflow: means over seeds, and a view of them."""
+"""What answers "which settings were better" in MLflow: names, means over seeds, and a view."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
+from itertools import count
 from statistics import fmean, stdev
 
-from .naming import differing
+from ..store.layout import Run
+from .accepted_text import as_name
 
 SETTINGS, DVC_EXPERIMENT, FIRST_SEED = "settings", "dvc_experiment", "first_seed"
 """Tags of a run."""
@@ -21,6 +23,9 @@ _PARAMETER_COLUMNS = 4
 _NAME_COLUMN = "attributes.`Run Name`"
 
 Values = Mapping[str, float]
+FIRST = "first"
+"""In the place of the changes, for the settings that the others are compared with."""
+_SHOWN, _LONGEST_VALUE, _LONGEST_NAME = 3, 24, 250
 
 
 def over_seeds(seeds: Sequence[Values]) -> dict[str, float]:
@@ -59,3 +64,33 @@ def saved_view(runs: Iterable[tuple[Mapping[str, str], Values]], created: int) -
     # Escaped twice over, keys in other scripts would outgrow the tag.
     as_json = partial(json.dumps, ensure_ascii=False)
     return as_json({"name": "Best settings", "createdAt": created, "state": as_json(state)})
+
+
+def changes(parameters: Mapping[str, str], first: Mapping[str, str]) -> str:
+    """Such as `training.lr=0.001, other target images`."""
+    parts = [
+        f"other {key.removeprefix('images.')} images"
+        if key.startswith("images.")
+        else f"{key}={_shortened(parameters.get(key, 'None'))}"
+        for key in differing(parameters, first)
+    ]
+    more = [f"{len(parts) - _SHOWN} more"] * (len(parts) > _SHOWN)
+    return ", ".join(parts[:_SHOWN] + more) or FIRST
+
+
+def differing(parameters: Mapping[str, str], first: Mapping[str, str]) -> list[str]:
+    keys = (parameters.keys() | first.keys()) - {"seed"}
+    return sorted(key for key in keys if parameters.get(key) != first.get(key))
+
+
+def run_name(run: Run, changed: str, taken: Collection[str]) -> str:
+    """A number sets apart what the settings do not, such as a run of edited code."""
+    name = run.title if changed == FIRST else run._replace(method=f"{run.method} [{changed}]").title
+    names = (name if number == 1 else f"{name} #{number}" for number in count(1))
+    accepted = (as_name(each, _LONGEST_NAME) for each in names)
+    return next(each for each in accepted if each not in taken)
+
+
+def _shortened(value: str) -> str:
+    """Paths and hub names differ at their ends."""
+    return value if len(value) <= _LONGEST_VALUE else "..." + value[3 - _LONGEST_VALUE :]

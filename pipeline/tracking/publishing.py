@@ -10,11 +10,10 @@ from pcam.errors import UserError
 from pcam.hashing import digest, file_hash
 
 from ..store import layout
-from ..store.evaluations import EVALUATION_FILE
 from ..store.layout import Run
 from ..store.params import all_runs
 from ..store.remarks import estimate_remark, scope_remark
-from ..store.results import Result, is_finished, read_results
+from ..store.results import EVALUATION_FILE, Result, is_finished, read_results
 from ..store.runs import RUN_FILE, ModelFacts
 from .comparison import over_seeds
 from .failures import explain, may_pass, without_passwords

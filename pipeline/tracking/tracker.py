@@ -38,11 +38,12 @@ from .comparison import (
     SETTINGS,
     VIEW_PAGE,
     VIEW_TAG,
+    changes,
+    run_name,
     saved_view,
 )
 from .logged_model import WEIGHTS, write_logged_model
 from .moved_store import follow_move
-from .naming import changes, run_name
 from .registry import model_name, recommend
 from .thumbnails import names_this_machine, without_thumbnails
 

@@ -16,7 +16,7 @@ from pcam.data.loading import Loader
 from pcam.data.views import WHOLE, Augmentation, Preprocessing
 from pcam.errors import UserError
 from pcam.runtime import RuntimeSettings
-from tests.tiny import assert_close, noise_set
+from tests.tiny import assert_close, noise_set, task_of
 
 STRONG = Augmentation(zoom=(0.8, 1.5), stretch=1.3, rotate=20, flip=True, colour=0.3)
 CPU = torch.device("cpu")
@@ -44,12 +44,14 @@ def load(batches, number):
 @pytest.fixture
 def plain(tmp_path):
     source, target = numbered_set(tmp_path, range(6)), numbered_set(tmp_path, range(100, 103))
-    return Batches(Task(source, torch.arange(6) + 10, target), RoundData(), 4, 8, Augmentation(), 0)
+    return Batches(
+        task_of(source, torch.arange(6) + 10, target), RoundData(), 4, 8, Augmentation(), 0
+    )
 
 
 @pytest.fixture
 def augmented(tmp_path):
-    task = Task(noise_set(tmp_path / "s", 5), torch.arange(5), noise_set(tmp_path / "t", 3, 1))
+    task = task_of(noise_set(tmp_path / "s", 5), torch.arange(5), noise_set(tmp_path / "t", 3, 1))
     return Batches(task, RoundData(), 4, 8, STRONG, 0)
 
 
@@ -83,7 +85,7 @@ def test_each_epoch_shows_each_image_once_with_its_label(plain):
 
 
 def test_without_a_target(plain):
-    batch = load(replace(plain, task=replace(plain.task, target=None)), 0)
+    batch = load(replace(plain, task=Task(plain.task.table.without_target())), 0)
     assert batch[2:] == (None, None)
     assert torch.equal(batch.source, load(plain, 0).source)
 

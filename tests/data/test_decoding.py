@@ -9,10 +9,12 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from pcam.catalog import find_images, inspect_images
 from pcam.data import tiff
 from pcam.data.decoding import Decoding
-from pcam.data.images import ImageError, decode_image, from_array, from_pillow, upright_size
+from pcam.data.images import decode_image, from_array, from_pillow, upright_size
+from pcam.errors import ImageError
+from pcam.inputs.find import find_images
+from pcam.inputs.inventory import inspect_images
 from tests.data.test_images import NOISE, chunk, encoded, png_16_bit
 
 RAMP = np.arange(256)[None]

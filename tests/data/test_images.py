@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from pcam.data.images import MAX_PIXELS, ImageError, decode_image, read_image, upright_size
+from pcam.data.images import MAX_PIXELS, decode_image, read_image, upright_size
+from pcam.errors import ImageError
 
 RAMP = np.arange(256, dtype=np.uint16)[None]
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 60, 3), dtype=np.uint8))

@@ -10,7 +10,7 @@ from pcam.methods.parts.adversarial import (
     reverse_gradient,
     transferability,
 )
-from pcam.methods.parts.clustering import self_clustering_loss
+from pcam.methods.tvt import self_clustering_loss
 from tests.methods import literal
 from tests.tiny import assert_close
 

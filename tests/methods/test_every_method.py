@@ -3,7 +3,7 @@ import torch
 
 from pcam.errors import UserError
 from pcam.methods import find_method
-from pcam.vit.architecture import freeze
+from pcam.networks.layers import freeze
 from tests.methods import literal
 from tests.tiny import STEPPING, assert_close, gradients, randomise, tiny_batch, tiny_vit
 

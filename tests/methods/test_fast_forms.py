@@ -10,7 +10,7 @@ from benchmarks.textbook import TEXTBOOK
 from pcam.methods import find_method
 from pcam.methods.fftat import FFTAT, FFTATSettings
 from pcam.methods.parts.guided_attention import flex_guided
-from pcam.vit import by_image
+from pcam.networks import by_image
 from tests.methods import literal
 from tests.tiny import (
     STEPPING,

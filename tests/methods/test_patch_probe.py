@@ -1,14 +1,13 @@
 import math
-from dataclasses import replace
 
 import pytest
 import torch
 
-from pcam.data.hints import NO_LABEL, Hints
 from pcam.data.image_set import ImageSet
+from pcam.data.image_table import FOREIGN, NO_LABEL
 from pcam.export import TOLERANCE, export_onnx
 from pcam.methods.patch_probe import PatchProbe
-from tests.tiny import assert_close, random_images, tiny_vit
+from tests.tiny import assert_close, random_images, task_of, tiny_vit
 from tests.toy import same_weights, toy_classifier, toy_method, toy_trainer
 
 
@@ -63,9 +62,8 @@ def test_a_shift_and_scale_of_one_domains_features_change_no_answer(task, monkey
 
 
 def test_foreign_images_stay_out_of_the_targets_statistics(task):
-    nobody = torch.zeros(18, dtype=torch.bool)
-    hints = Hints(torch.full((18,), NO_LABEL), torch.arange(18) >= 12, nobody, [])
-    trainer = fitted(replace(task, hints=hints))
+    said = torch.where(torch.arange(18) >= 12, FOREIGN, NO_LABEL)
+    trainer = fitted(task_of(task.source, task.source_labels, task.target, said))
     known = raw_features(trainer, task.target)[:12].numpy()
     assert_close(trainer.method.mean.numpy(), known.mean(axis=0))
     assert_close(trainer.method.spread.numpy(), known.std(axis=0))
@@ -74,10 +72,7 @@ def test_foreign_images_stay_out_of_the_targets_statistics(task):
 def test_a_class_that_only_given_target_images_have_is_learnt(task):
     source = ImageSet([*task.source.paths[:12], *task.target.paths[15:]])
     given = torch.where(torch.arange(18) >= 15, 2, NO_LABEL)
-    hints = Hints(given, None, torch.arange(15) >= 12, [])
-    trainer = fitted(
-        replace(task, source=source, source_labels=task.source_labels[:15], hints=hints)
-    )
+    trainer = fitted(task_of(source, task.source_labels[:15], task.target, given, 3))
     assert trainer.inference.logits.argmax(dim=1).tolist() == task.source_labels.tolist()
     resumed = toy_method("patch_probe")
     assert resumed.left_out_score() is None
@@ -87,7 +82,9 @@ def test_a_class_that_only_given_target_images_have_is_learnt(task):
 
 @pytest.mark.parametrize("copies", [1, 12])
 def test_a_target_of_one_image_gives_finite_answers(task, copies):
-    trainer = fitted(replace(task, target=ImageSet([task.target.paths[0]] * copies)))
+    trainer = fitted(
+        task_of(task.source, task.source_labels, ImageSet([task.target.paths[0]] * copies))
+    )
     assert trainer.method.infer(random_images(2)).logits.isfinite().all()
 
 

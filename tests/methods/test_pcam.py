@@ -5,15 +5,15 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
-from pcam.data.batches import RoundData, Task
+from pcam.data.batches import LabelledFeatures, RoundData
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
 from pcam.methods.cdtrans import CDTrans
 from pcam.methods.parts.boxes import crop_and_resize, scaled_maps
 from pcam.methods.pcam import PCaM
-from pcam.pairing.pairs import PairingSettings, make_pairs
-from pcam.vit.blocks import run_vit
+from pcam.networks.blocks import run_vit
+from pcam.pairing import PairingSettings, make_pairs
 from tests.methods import literal
 from tests.tiny import (
     SIZE,
@@ -22,6 +22,7 @@ from tests.tiny import (
     noise_set,
     random_images,
     randomise,
+    task_of,
     tiny_batch,
     tiny_vit,
 )
@@ -36,7 +37,7 @@ def build(family="vit", kind=PCaM, **settings):
 @pytest.fixture(scope="module")
 def task(tmp_path_factory):
     folder = tmp_path_factory.mktemp("domains")
-    return Task(noise_set(folder / "s", 9), torch.arange(9) % 3, noise_set(folder / "t", 8, 1))
+    return task_of(noise_set(folder / "s", 9), torch.arange(9) % 3, noise_set(folder / "t", 8, 1))
 
 
 def two_rounds(method, task):
@@ -99,9 +100,8 @@ def test_cdtrans_starts_from_given_pairs(task, refresh):
     )
     fresh = make_pairs(
         source.features,
-        task.source_labels,
-        target.features,
-        target.probabilities,
+        LabelledFeatures(target.features, target.probabilities),
+        task.table,
         PairingSettings(),
     )
     expected = RoundData(fresh.pairs, fresh.pseudo_labels) if refresh else given
@@ -163,7 +163,7 @@ def test_zooming_closes_in_on_an_object(tmp_path, monkeypatch, settings, centre_
         lambda _, crops, partners: scaled_maps(F.avg_pool2d(crops[:, 0], 4).flatten(1)),
     )
     loader = replace(LOADER, preprocessing=Preprocessing(size=SIZE, centre_crop=centre_crop))
-    round_data = method.prepare(Task(images, torch.tensor([0]), images), loader, RoundData())
+    round_data = method.prepare(task_of(images, torch.tensor([0]), images), loader, RoundData())
     found = (
         round_data.source_boxes,
         round_data.target_boxes,

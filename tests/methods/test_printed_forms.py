@@ -8,11 +8,11 @@ import pcam
 from pcam.errors import UserError
 from pcam.methods.base import whole_images
 from pcam.methods.cdtrans import CDTrans, run_streams
-from pcam.methods.parts.head_start import start_head
 from pcam.methods.parts.locator import LocatorSettings
 from pcam.methods.parts.rollout import rollouts
 from pcam.methods.parts.rollout_locator import RolloutLocator
-from pcam.vit.blocks import run_vit
+from pcam.methods.parts.target_labels import start_head
+from pcam.networks.blocks import run_vit
 from tests.methods import literal
 from tests.tiny import assert_close, random_images, tiny_architecture, tiny_batch, tiny_vit
 from tests.toy import toy_classifier, toy_method, toy_trainer

@@ -3,8 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pcam.methods.parts.focus_loss import focus_loss
-from pcam.methods.parts.rollout import rollouts
+from pcam.methods.parts.rollout import focus_loss, rollouts
 from tests.methods import literal
 from tests.tiny import FAMILIES, assert_close, random_images, tiny_vit
 

@@ -3,11 +3,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn import functional as F
 
 import pcam
+from pcam.encoders import neighbours
+from pcam.encoders.neighbours import find_neighbours, pair_similarity
 from pcam.errors import UserError
-from pcam.pairing import faiss_index
-from pcam.pairing.neighbours import find_neighbours, pair_similarity
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 seeds, counts = st.integers(0, 10**6), st.integers(1, 30)
@@ -63,33 +64,35 @@ def test_pairs_cover_both_domains_and_are_symmetric(seed, sources, targets):
     assert sorted(pcam.nearest_pairs(target, source)[:, ::-1].tolist()) == pairs.tolist()
 
 
-def test_faiss_agrees(monkeypatch):
-    monkeypatch.setattr(faiss_index, "_CHUNK", 64)
-    source, target = map(torch.from_numpy, features(0, 150, 200))
-    expected = find_neighbours(source, target)
-    found, recall = faiss_index.nearest(faiss_index.build_index(target), target, source)
-    assert (found.tolist(), recall) == (expected[0].tolist(), 1)
-    found, _ = faiss_index.nearest(faiss_index.build_index(source), source, target)
-    assert torch.equal(found, expected[1])
+@pytest.mark.parametrize("count", [1, 3, 200])
+def test_the_nearest_few_are_those_of_the_dense_matrix(count):
+    queries, candidates = (F.normalize(torch.from_numpy(each)) for each in features(0, 600, 150))
+    expected = np.argsort(-(queries @ candidates.T).numpy(), axis=1)[:, : min(count, 5)]
+    for search in (neighbours.nearest, neighbours.nearest_by_faiss):
+        assert search(queries, candidates, count).rows[:, :5].tolist() == expected.tolist()
 
 
+@pytest.mark.parametrize("count", [1, 5])
 @pytest.mark.parametrize("spread", [0.5, 50])
-def test_an_index_of_lists_searches_as_many_as_its_features_need(spread, monkeypatch):
-    monkeypatch.setattr(faiss_index, "_CHUNK", 700)
+def test_an_index_searches_as_many_lists_as_its_features_need(spread, count, monkeypatch, caplog):
+    caplog.set_level("INFO", "pcam")
+    searched, search = [], neighbours._search_lists
+    monkeypatch.setattr(neighbours, "_CHUNK", 700)
+    monkeypatch.setattr(neighbours, "_search_lists", lambda *a: searched.append(a) or search(*a))
     random = torch.Generator().manual_seed(0)
     centres = torch.randn(40, 24, generator=random)
     source, target = (
-        centres[torch.arange(count) % 40] + spread * torch.randn(count, 24, generator=random)
-        for count in (5000, 1500)
+        centres[torch.arange(images) % 40] + spread * torch.randn(images, 24, generator=random)
+        for images in (5000, 1500)
     )
-    index = faiss_index.build_index(source)
-    found, recall = faiss_index.nearest(index, source, target)
-    unit = torch.nn.functional.normalize
-    true_recall = (found == (unit(target) @ unit(source).T).argmax(dim=1)).float().mean().item()
-    assert true_recall > 0.95
-    assert recall == pytest.approx(true_recall, abs=0.025)
+    found = neighbours.nearest_by_faiss(target, source, count).rows
+    exact = (F.normalize(target) @ F.normalize(source).T).topk(count).indices
+    recall = (found[:, :, None] == exact[:, None]).any(dim=2).float().mean().item()
+    assert recall > 0.95
+    assert caplog.records[-1].args[0] == pytest.approx(100 * recall, abs=2.5)
+    index, _, index.nprobe, _ = searched[0]
     assert (index.nprobe < index.nlist / 4) == (spread < 1)
-    assert found.tolist() == index.search(unit(target).numpy(), 1)[1][:, 0].tolist()
+    assert found[:, 0].tolist() == index.search(F.normalize(target).numpy(), 1)[1][:, 0].tolist()
 
 
 @pytest.mark.parametrize("block", [1, 2, 8])
@@ -141,7 +144,7 @@ def test_refusals(source, message):
 
 @pytest.mark.parametrize("on_amd", [False, True])
 def test_each_maker_of_cpus_gets_the_nearest(on_amd, monkeypatch):
-    monkeypatch.setattr("pcam.pairing.neighbours._ON_AMD", on_amd)
+    monkeypatch.setattr("pcam.encoders.neighbours._ON_AMD", on_amd)
     source, target = torch.randn(2, 50, 8, generator=torch.Generator().manual_seed(0))
     cosines = torch.cosine_similarity(source[:, None].double(), target.double(), dim=2)
     found = find_neighbours(source, target, block=16)

@@ -1,11 +1,15 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pcam.pairing.neighbours import find_neighbours
-from pcam.pairing.pairs import PairingSettings, filter_pairs, make_pairs
-from pcam.pseudo_labels.kmeans import corrupt, kmeans_labels
+from pcam.data.batches import LabelledFeatures
+from pcam.encoders.neighbours import find_neighbours
+from pcam.labelling.refining import corrupt, kmeans_labels
+from pcam.pairing import PairingSettings, filter_pairs, make_pairs
+from tests.tiny import table_of
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=30)
 seeds, counts = st.integers(0, 10**6), st.integers(1, 20)
@@ -17,6 +21,11 @@ def problem(seed, sources, targets, classes=4):
     source, target = torch.randn(sources + targets, 5, generator=random).split([sources, targets])
     probabilities = (2 * torch.randn(targets, classes, generator=random)).softmax(dim=1)
     return source, torch.randint(classes, (sources,), generator=random), target, probabilities
+
+
+def paired(source, labels, target, probabilities, settings):
+    table = replace(table_of(labels, len(target)), classes=[""] * probabilities.shape[1])
+    return make_pairs(source, LabelledFeatures(target, probabilities), table, settings)
 
 
 def cosine(a, b):
@@ -55,7 +64,7 @@ def test_kmeans_overrules_an_unsure_classifier():
 @pytest.mark.parametrize("quantile", [0, 0.1, 0.5])
 def test_both_filters(quantile):
     source, labels, target, probabilities = given = problem(0, 30, 40)
-    pairing = make_pairs(*given, PairingSettings(similarity_quantile=quantile))
+    pairing = paired(*given, PairingSettings(similarity_quantile=quantile))
     pseudo_labels = literal_kmeans(target, probabilities)
     candidates = find_neighbours(source, target).pairs().tolist()
     similarity = [cosine(source[i], target[j]) for i, j in candidates]
@@ -86,7 +95,7 @@ def test_a_class_without_a_centre_is_named_and_gets_no_image(caplog):
     features = torch.eye(2)[[0, 0, 1, 1]]
     probabilities = torch.tensor([[0.6, 0.4, 0, 0]] * 2 + [[0, 0.4, 0, 0.6]] * 2)
     labels = torch.tensor([0, 1, 3, 2])
-    pairing = make_pairs(features, labels, features, probabilities, PairingSettings())
+    pairing = paired(features, labels, features, probabilities, PairingSettings())
     assert pairing.pseudo_labels.tolist() == [0, 0, 3, 3]
     assert pairing.pairs.tolist() == [[0, 0], [0, 1], [2, 2], [2, 3]]
     assert "2 of 4 classes got no centre" in caplog.text
@@ -98,7 +107,7 @@ def test_a_class_without_a_centre_is_named_and_gets_no_image(caplog):
 def test_some_pair_always_remains(seed, sources, targets, classes, quantile, length):
     source, labels, target, probabilities = problem(seed, sources, targets, classes)
     chosen = PairingSettings(similarity_quantile=quantile)
-    pairing = make_pairs(length * source, labels, length * target, probabilities, chosen)
+    pairing = paired(length * source, labels, length * target, probabilities, chosen)
     assert len(pairing.pairs) == len(pairing.pairs.unique(dim=0)) > 0
     assert pairing.similarity.abs().max() <= 1 + 1e-6
     assert set(pairing.pseudo_labels.tolist()) <= set(probabilities.argmax(dim=1).tolist())

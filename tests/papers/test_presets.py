@@ -223,7 +223,7 @@ def test_a_variant_inherits_from_its_base():
     [
         ("mine={crop: false}", "Unknown method 'mine'"),
         ("mine={base: pcamm}", r"'method\.mine\.base' cannot be 'pcamm'"),
-        ("tvt={base: pcam}", "A variant has a new name"),
+        ("mine={base: source_only}", "A variant has as its base"),
         ("mine={base: pcam, resolution: 0}", r"method\.mine\.resolution"),
         ("mine={base: fftat, start: source}", "has its own backbone"),
     ],

@@ -7,16 +7,15 @@ import torch
 from pcam.config.benchmarks import BENCHMARKS
 from pcam.config.presets import preset_text
 from pcam.config.yaml_text import parse_yaml
-from pcam.data.batches import Task
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
+from pcam.networks.architecture import create_network
 from pcam.training.optimiser import Optimiser
 from pcam.training.trainer import Trainer
-from pcam.vit.architecture import create_vit
 from pipeline.config.schema import check_params
 from tests.data.test_views import box_shown, ruler
-from tests.tiny import tiny_architecture
+from tests.tiny import task_of, tiny_architecture
 from tests.toy import toy_method
 
 CPU = torch.device("cpu")
@@ -112,7 +111,7 @@ def test_the_region_that_each_method_sees(name, trained, predicted, tmp_path):
     recipe, seen = recipes[name], []
     settings = recipe.settings.model_copy(update={"box_threshold": 0})
     architecture = tiny_architecture().model_copy(update={"image_size": 32})
-    method = recipe.kind(create_vit(architecture, 2), settings)
+    method = recipe.kind(create_network(architecture, 2), settings)
     method.register_forward_pre_hook(
         lambda _, given: seen.extend(each for each in given[0][::2] if each is not None)
     )
@@ -121,7 +120,7 @@ def test_the_region_that_each_method_sees(name, trained, predicted, tmp_path):
     ruler().save(tmp_path / "ruler.png")
     images = ImageSet([tmp_path / "ruler.png"] * 2)
     short = {"steps": 1, "epochs": None, "batch_size": 32}
-    task = Task(images, torch.arange(2), images)
+    task = task_of(images, torch.arange(2), images)
     Trainer(method, task, recipe.training.model_copy(update=short), loader).run()
 
     def shown(views):

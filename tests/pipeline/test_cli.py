@@ -11,12 +11,12 @@ import pytest
 from pcam.config.presets import preset_names, preset_text
 from pcam.config.yaml_text import parse_yaml
 from pcam.errors import UserError
+from pcam.inputs.spreadsheet_cells import text_cell
 from pipeline.cli import main
 from pipeline.config.editing import ParamsEditor, differences
 from pipeline.config.schema import check_params
 from pipeline.config.templates import refuse_outdated_dag
 from pipeline.config.workspace import set_up
-from pipeline.reporting.spreadsheet import text_cell
 from tests.toy import toy_classifier, toy_method, write_domain
 from tests.workspaces import ROOT, call, read_rows
 

@@ -61,7 +61,9 @@ def test_the_report_and_its_templates_reach_no_training():
 
 
 def test_editing_the_teachers_retrains_no_source_model():
-    assert not stages_importing("pcam/teachers/") & {"backbone", "reference", "pretrain", "extract"}
+    for path in ("pcam/labelling/teachers.py", "pcam/encoders/frozen.py"):
+        assert "label" in stages_importing(path)
+        assert not stages_importing(path) & {"backbone", "reference", "pretrain", "extract"}
 
 
 def test_no_stage_that_trains_or_chooses_depends_on_target_labels():

@@ -14,12 +14,11 @@ import tifffile
 import pcam
 from pcam.config.yaml_text import parse_yaml
 from pcam.data.decoding import Decoding
-from pcam.formats import write_json
+from pcam.files import write_json
 from pipeline.config.watching import signature
 from pipeline.stages import index, preflight, validate
 from pipeline.store import layout
-from pipeline.store.checks import Notes
-from pipeline.store.domains import Images
+from pipeline.store.domains import Images, Notes
 from pipeline.store.stage import Stage
 from tests.pipeline.test_stages import PARAMS
 from tests.stores import command, refusal

@@ -9,8 +9,8 @@ import torch
 
 import pcam
 from pcam.errors import UserError
-from pcam.recipe.warm_start import take_over
-from pipeline.store.starting_models import starting_models
+from pcam.steps.warm_start import take_over
+from pipeline.store.runs import starting_models
 from tests.toy import same_weights, toy_classifier, toy_method
 from tests.workspaces import call, preloaded_python, toy_workspace
 

@@ -72,7 +72,6 @@ def user(tmp_path_factory):
 def test_the_wheel_claims_no_common_name(user):
     top = {name.split("/")[0] for name in user.wheel_names if ".dist-info" not in name}
     assert top == {"pcam", "pcam_pipeline"}
-    assert any("run pcam init" in name for name in user.wheel_names)  # for older workspaces
     assert (user.workspace / ".pcam/code/pcam").resolve().is_relative_to(user.home / "env")
 
 

@@ -17,9 +17,11 @@ from threadpoolctl import threadpool_limits
 
 import pcam
 from pcam.export import TOLERANCE, export_onnx
-from pipeline.stages.recommend import left_out_scores, taught_on
+from pcam.judging.verdict import decide
+from pipeline.stages import recommend
 from pipeline.store.layout import Run
 from pipeline.store.remarks import estimate_caveat
+from pipeline.store.stage import Stage
 from tests.toy import COLOURS, same_weights, write_domain
 from tests.workspaces import (
     ROOT,
@@ -97,22 +99,25 @@ def test_the_first_run_names_the_flag_and_shows_both_accuracies(user):
     assert re.search(r"(?m)^ *teacher .* 60\.0 ", user.first_output)  # 42 right of 70
 
 
-def test_the_verdict_knows_who_taught_whom(user, monkeypatch):
+@pytest.mark.parametrize(
+    ("methods", "least", "teacher", "scored"),
+    [
+        ("pcam, teacher", 10, "teacher", ["teacher"]),
+        ("pcam, teacher", 31, "teacher", []),
+        ("pcam", 10, None, []),
+    ],
+)
+def test_the_verdict_knows_the_teacher_and_how_well_it_foresees_enough_given_labels(
+    methods, least, teacher, scored, user, monkeypatch
+):
     monkeypatch.chdir(user.work)
-    runs = [Run("labelled", "unlabelled", name, 0) for name in ("source_only", "pcam", "teacher")]
-    taught = taught_on(runs, np.arange(5))
-    assert (taught.teacher, len(taught.own), len(taught.whole.labels)) == ("teacher", 3, 5)
-    assert taught_on(runs[:2], np.arange(5)).teacher is None
-
-
-def test_the_verdict_knows_how_well_the_teacher_foresees_enough_given_labels(user, monkeypatch):
-    monkeypatch.chdir(user.work)
-    runs = [Run("labelled", "unlabelled", name, 0) for name in ("source_only", "pcam", "teacher")]
-    ((method, score),) = left_out_scores(runs).items()
-    assert (method, 0.5 < score <= 1) == ("teacher", True)
-    assert left_out_scores(runs[:2]) == {}
-    monkeypatch.setattr("pipeline.stages.recommend.LEAST_GIVEN", 31)
-    assert left_out_scores(runs) == {}
+    asked, names = [], ["source_only", *methods.split(", ")]
+    monkeypatch.setattr("pcam.steps.judge.LEAST_GIVEN", least)
+    monkeypatch.setattr("pcam.steps.judge.decide", lambda *a: asked.append(a) or decide(*a))
+    recommend._verdict(Stage(), [Run("labelled", "unlabelled", name, 0) for name in names], {})
+    ((*_, taught, left_out),) = asked
+    assert (taught.teacher, [*left_out]) == (teacher, scored)
+    assert all(0.5 < each <= 1 for each in left_out.values())
 
 
 def test_the_labels_teach_a_new_class_and_what_is_unknown(user):

@@ -13,8 +13,8 @@ from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score, recall_score
 
 import pcam
-from pcam.evaluation.seen_images import GIVEN_IMAGES
 from pcam.hashing import file_hash
+from pcam.judging.seen_images import GIVEN_IMAGES
 from pcam.model import Classifier, UnknownHead, load
 from tests.stores import command, refusal
 from tests.toy import COLOURS, toy_classifier, toy_method, write_domain

@@ -15,16 +15,15 @@ import requests
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from pcam.evaluation.scoring import score
-from pcam.formats import write_json
+from pcam.files import write_json
 from pcam.hashing import digest
+from pcam.judging.scoring import score
 from pipeline.reporting.figures.drawing import Chart
 from pipeline.reporting.figures.galleries import Card, Gallery
 from pipeline.reporting.markup import render
 from pipeline.store import layout
-from pipeline.store.evaluations import EVALUATION_FILE, Evaluation
+from pipeline.store.results import EVALUATION_FILE, Evaluation, Verdict, Verdicts
 from pipeline.store.runs import RUN_FILE, Curves, LiveHeader, RunRecord
-from pipeline.store.verdicts import Verdict, Verdicts
 from tests.browser import FLAGS
 from tests.hosts import two_hosts
 from tests.servers import listening

@@ -12,14 +12,14 @@ from sklearn.datasets import load_digits
 
 import pcam
 from pcam.errors import UserError
-from pcam.evaluation.seen_images import short_hashes
-from pcam.formats import write_json
+from pcam.files import write_json
 from pcam.hashing import file_hash
+from pcam.judging.seen_images import short_hashes
 from pipeline.stages import adapt, digits, evaluate, index, preflight
 from pipeline.store import layout
-from pipeline.store.checks import Notes
-from pipeline.store.evaluations import Evaluation
+from pipeline.store.domains import Notes
 from pipeline.store.plans import MethodPlan, ScoringPlan
+from pipeline.store.results import Evaluation
 from pipeline.store.stage import Stage
 from pipeline.store.tables import read_table, write_table
 from tests.toy import COLOURS, write_domain

@@ -37,6 +37,7 @@ from tests.workspaces import (
     mlflow_runs,
     preloaded_python,
     read_rows,
+    weights_in,
 )
 
 RELEASES = [
@@ -191,8 +192,8 @@ def test_its_figures_are_drawn_from_its_outputs(release, monkeypatch):
         }
 
 
-def test_a_plain_repro_works_or_says_what_to_run(release, workspace):
-    before = (workspace / "reports/results.csv").read_text()
+def test_a_plain_repro_of_its_outdated_stages_stops_and_loses_nothing(release, workspace):
+    before = (workspace / "reports/results.csv").read_text(), weights_in(workspace)
     done = subprocess.run(
         [release.python, "-P", "-m", "dvc", "repro"],
         cwd=workspace,
@@ -200,11 +201,12 @@ def test_a_plain_repro_works_or_says_what_to_run(release, workspace):
         text=True,
         capture_output=True,
     )
-    if done.returncode:
-        (advice,) = (line for line in done.stderr.splitlines() if "run pcam init" in line)
+    assert done.returncode
+    assert "Running stage 'pretrain" not in done.stdout
+    if "stage.sh code" in (workspace / "dvc.yaml").read_text():  # which checks the file's stamp
+        assert "pcam was upgraded, so run pcam init" in done.stderr
         assert "Traceback" not in done.stderr
-        assert "upgraded" in advice
-    assert (workspace / "reports/results.csv").read_text() == before
+    assert ((workspace / "reports/results.csv").read_text(), weights_in(workspace)) == before
 
 
 def test_run_goes_on_in_its_workspace_with_the_history_whole(release, workspace):

@@ -8,19 +8,17 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pcam.evaluation.scoring import score
+from pcam.judging.scoring import score
+from pipeline.reporting.figures.charts import confidence_charts
 from pipeline.reporting.figures.class_charts import class_charts, class_means
-from pipeline.reporting.figures.confidence_charts import confidence_charts
-from pipeline.reporting.figures.galleries import galleries
-from pipeline.reporting.figures.grouping import groups_of
+from pipeline.reporting.figures.galleries import galleries, groups_of
 from pipeline.reporting.figures.outputs import RunOutputs, TaskOutputs
 from pipeline.reporting.markup import render
 from pipeline.store import layout
 from pipeline.store.domains import Files, Images, Labels
-from pipeline.store.evaluations import EVALUATION_FILE, Evaluation
-from pipeline.store.features import SourceFeatures, TargetFeatures
-from pipeline.store.pairs import Pairs, PseudoLabels
-from pipeline.store.runs import ModelFacts, Predictions, TeacherBeliefs
+from pipeline.store.features import FirstLabels, Pairs, SourceFeatures, TargetFeatures
+from pipeline.store.results import EVALUATION_FILE, Evaluation
+from pipeline.store.runs import ModelFacts, Predictions
 from pipeline.store.tables import write_table
 
 CLASSES = ["can", "jar"]
@@ -46,14 +44,16 @@ def outputs_of(rejected=None, suspected=None):
     put(SourceFeatures(layout.features("a", "b", 0)), row=[1], label=[0])
     put(TargetFeatures(layout.features("a", "b", 0)), reference=np.eye(4)[KINDS])
     put(Pairs(run.pairs), source=[0], target=[19], similarity=[0.5], kept=[False])
-    put(PseudoLabels(run.pairs), label=np.where(KINDS < 2, KINDS, -1))
+    put(FirstLabels(run.pairs), label=np.where(KINDS < 2, KINDS, -1))
     unknown = np.full(len(rows), np.nan) if rejected is None else 0.6 * np.isin(rows, rejected)
     probabilities = np.eye(2)[np.where(rows == 0, 1, KINDS % 2)]
     put(Predictions(run.record), probabilities=probabilities, unknown=unknown)
     if suspected is not None:
         foreign = np.isin(rows, suspected)
-        others = dict.fromkeys(("probabilities", "labels", "dissent", "doubt"), rows)
-        put(TeacherBeliefs(run.record), foreign=foreign, directions=np.eye(4)[KINDS], **others)
+        others = dict.fromkeys(("labels", "dissent", "doubt"), rows % 2)
+        # As a release without the stage `label` stored them.
+        stored = others | {"foreign": foreign, "probabilities": probabilities}
+        write_table(run.record / "beliefs.parquet", stored)
     truth = np.where(rows == 0, -1, KINDS.clip(max=2))
     target = score(truth, Predictions(run.record).answer_probabilities(), 2)
     Evaluation(classes=CLASSES, target=target).write(run.evaluation / EVALUATION_FILE)

@@ -2,15 +2,12 @@ import numpy as np
 import pytest
 
 from pcam.config.benchmarks import BENCHMARKS
-from pipeline.reporting.paper_tables import paper_tables
-from pipeline.reporting.times_table import times_tables
+from pipeline.reporting.paper_tables import paper_tables, times_tables
 from pipeline.reporting.typesetting import latex, markdown, write_tables
-from pipeline.store.evaluations import Evaluation
 from pipeline.store.layout import Run
 from pipeline.store.plans import Comparability
-from pipeline.store.results import Result
-from pipeline.store.times import Times
-from pipeline.store.verdicts import Verdict
+from pipeline.store.results import Evaluation, Result, Verdict
+from pipeline.store.runs import Times
 from tests.workspaces import read_rows
 
 TASKS = BENCHMARKS["office-home"].tasks

@@ -6,17 +6,15 @@ import re
 import numpy as np
 import pytest
 
-from pcam.evaluation.scoring import score
+from pcam.judging.scoring import score
 from pipeline.process.reproducing import without_advice
 from pipeline.reporting import pages
 from pipeline.reporting.paper_tables import class_accuracies, paper_tables
 from pipeline.reporting.summary import summary
 from pipeline.reporting.tables import write_metrics, write_results
-from pipeline.store.evaluations import Evaluation
 from pipeline.store.layout import Run
 from pipeline.store.plans import Comparability
-from pipeline.store.results import Result
-from pipeline.store.verdicts import Verdict
+from pipeline.store.results import Evaluation, Result, Verdict
 from pipeline.tracking.publishing import description
 from tests.workspaces import read_rows
 

@@ -10,17 +10,17 @@ from safetensors.torch import load_file, save_file
 from torch.nn import functional as F
 from torchvision.transforms.v2.functional import to_pil_image
 
-from pcam.data import feature_cache
 from pcam.data.decoding import Decoding
 from pcam.data.image_set import ImageSet
+from pcam.encoders import feature_store, hub
+from pcam.encoders import teacher_features as features
+from pcam.encoders.cards import describe_encoder, describe_teachers
+from pcam.encoders.class_names import class_texts, name_weights
+from pcam.encoders.frozen import Encoder
 from pcam.errors import UserError
 from pcam.hashing import file_hash
+from pcam.networks.object_patches import ObjectPooling
 from pcam.runtime import RuntimeSettings
-from pcam.teachers import features, hub
-from pcam.teachers.class_names import class_texts, name_weights
-from pcam.teachers.encoders import Encoder
-from pcam.teachers.hub import describe_encoder, describe_teachers
-from pcam.vit.object_patches import ObjectPooling
 from tests.teachers.tiny_encoders import VISION
 from tests.tiny import assert_close, noise_set
 from tests.workspaces import ROOT
@@ -105,7 +105,7 @@ def test_a_model_that_cannot_give_patches_is_refused_by_its_setting(name, encode
 def test_names_give_the_models_own_logits(name, encoders, monkeypatch):
     from transformers import AutoModel, AutoTokenizer
 
-    monkeypatch.setattr("pcam.teachers.class_names._TEMPLATES", ("a photo of {}",))
+    monkeypatch.setattr("pcam.encoders.class_names._TEMPLATES", ("a photo of {}",))
     texts = class_texts(["Red", "SKU-17", "blue"], {"SKU-17": "crimson"})
     prompts = ["a photo of red", "a photo of crimson", "a photo of blue"]
     tokens = AutoTokenizer.from_pretrained(encoders[name])(
@@ -200,7 +200,7 @@ def test_a_zeroed_block_in_the_cache_is_not_served(encode, tmp_path):
 
 @pytest.mark.parametrize(
     ("edited", "kept"),
-    [("teachers/encoders.py", False), ("data/images.py", False), ("methods/pcam.py", True)],
+    [("encoders/frozen.py", False), ("data/images.py", False), ("methods/pcam.py", True)],
 )
 def test_features_belong_to_the_code_that_made_them(encode, tmp_path, monkeypatch, edited, kept):
     paths = noise_set(tmp_path / "images", 2).paths
@@ -208,8 +208,8 @@ def test_features_belong_to_the_code_that_made_them(encode, tmp_path, monkeypatc
     copy = shutil.copytree(ROOT / "pcam", tmp_path / "edited/pcam")
     with (copy / edited).open("a") as file:
         file.write("CHANGED = True\n")
-    monkeypatch.setattr(feature_cache, "__file__", str(copy / "data/feature_cache.py"))
-    monkeypatch.setattr(feature_cache, "_code_behind", feature_cache._code_behind.__wrapped__)
+    monkeypatch.setattr(feature_store, "__file__", str(copy / "encoders/feature_store.py"))
+    monkeypatch.setattr(feature_store, "_code_behind", feature_store._code_behind.__wrapped__)
     assert encode(paths)[1] == (0 if kept else 2)
 
 

@@ -15,8 +15,9 @@ from threadpoolctl import threadpool_limits
 import pcam
 from pcam.errors import UserError
 from pcam.export import export_onnx
-from pipeline.store.pairs import PseudoLabels
+from pipeline.store.features import FirstLabels
 from pipeline.store.runs import Predictions
+from pipeline.store.tables import read_table
 from tests.servers import bare_environment
 from tests.toy import COLOURS, same_weights, write_domain
 from tests.workspaces import (
@@ -61,6 +62,18 @@ def test_teachers_work_only_when_asked_and_then_retrain_nothing(user):
     # The source model's stage trains nothing. It only takes its temperature from the teachers.
     methods = ("teacher", "zero_shot", "pcam", "source_only")
     assert training == {f"adapt@task0-{name}-0" for name in methods}
+
+
+def test_the_teachers_label_once_and_their_features_are_stored_once(user):
+    stages = user.output.split("Running stage '")
+    fitted = [each.partition("'")[0] for each in stages if "The class names earn a trust" in each]
+    assert fitted == ["label@task0-0", "adapt@task0-pcam-0"]  # which asks again about its crops
+    stored = user.workspace.glob("out/**/features.parquet")
+    assert sorted(each.parent.name for each in stored) == ["a_and_b", "c"]
+    folder = user.workspace / "out/labels/a_and_b/c/0"
+    record = read_table(folder / "labels.parquet")
+    assert (record["probabilities"].shape, record["foreign_chance"].shape) == ((18, 3), (18,))
+    np.testing.assert_equal(record, read_table(folder / "by_labeller/teachers.parquet"))
 
 
 def test_mlflow_has_the_source_model_with_its_new_temperature(user):
@@ -115,7 +128,8 @@ def test_the_logged_teacher_needs_neither_pcam_nor_the_hub(user, tmp_path):
 def test_adapt_gives_the_same_head_from_the_same_cache(user, monkeypatch):
     monkeypatch.setenv("PCAM_CACHE_DIR", str(user.home / "cache"))
     before = sorted(user.home.glob("cache/*/*/*"))
-    settings = {"teachers": {"encoders": user.copies, "descriptions": {"red": "crimson"}}}
+    settings = small_settings()
+    settings["teachers"] = {"encoders": user.copies, "descriptions": {"red": "crimson"}}
     model = pcam.adapt(
         [user.home / "a", user.home / "b"], user.home / "c", "teacher", settings=settings
     )
@@ -126,7 +140,7 @@ def test_adapt_gives_the_same_head_from_the_same_cache(user, monkeypatch):
 
 def test_a_student_is_paired_by_the_teachers_and_is_the_same_from_adapt(user, monkeypatch):
     taught = Predictions(user.workspace / "out/runs/a_and_b/c/teacher/0").probabilities
-    labels = PseudoLabels(user.workspace / "out/pairs/a_and_b/c/pcam/0").label
+    labels = FirstLabels(user.workspace / "out/pairs/a_and_b/c/pcam/0").label
     assert labels.tolist() == taught.argmax(axis=1).tolist()
     monkeypatch.setenv("PCAM_CACHE_DIR", str(user.home / "cache"))
     settings = small_settings(f"method.pcam={STUDENT}")

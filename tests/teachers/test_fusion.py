@@ -4,16 +4,15 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional as F
 
-from pcam.teachers.evidence import Evidence, trust_in_names
-from pcam.teachers.fusion import fuse
-from pcam.teachers.heads import probe
-from tests.tiny import assert_close
+from pcam.labelling.linear import EncoderFeatures, probe, trust_in_names
+from pcam.labelling.teacher_head import fit_heads
+from tests.tiny import assert_close, table_of
 
 LABELS = torch.tensor([0] * 30 + [1] * 20 + [2] * 10)
 
 
 def believed(*evidence):
-    return fuse(evidence, LABELS).probabilities
+    return fit_heads(evidence, table_of(LABELS, 60)).probabilities
 
 
 def domain(seed, noise=0.5, shift=0.0):
@@ -39,7 +38,10 @@ def test_names_are_trusted_as_far_as_they_classify_the_source(order, trust):
 
 def test_the_fused_head_adds_log_probabilities_and_wrong_names_do_no_harm():
     good, wrong = 10 * torch.eye(8)[:3], 10 * torch.eye(8)[[1, 2, 0]]
-    first, second = Evidence(domain(0), domain(1), None), Evidence(domain(2), domain(3), good)
+    first, second = (
+        EncoderFeatures(domain(0), domain(1), None),
+        EncoderFeatures(domain(2), domain(3), good),
+    )
     trust = trust_in_names(second.source, LABELS, good)
     assert 0 < trust < 1
     total = sum(probe(e.source, LABELS)(e.target).log_softmax(dim=1) for e in (first, second))
@@ -49,8 +51,8 @@ def test_the_fused_head_adds_log_probabilities_and_wrong_names_do_no_harm():
 
 
 def test_the_targets_neighbourhoods_mend_a_shift():
-    evidence = Evidence(domain(0, noise=0.15), domain(1, noise=0.15, shift=0.8), None)
-    fusion = fuse([evidence], LABELS)
+    evidence = EncoderFeatures(domain(0, noise=0.15), domain(1, noise=0.15, shift=0.8), None)
+    fusion = fit_heads([evidence], table_of(LABELS, 60))
     before, after = (
         int((scores.argmax(dim=1) != LABELS).sum())
         for scores in (fusion.probabilities, fusion.adapted(evidence.target))
@@ -64,5 +66,8 @@ def test_clusters_that_are_no_classes_do_not_overturn_sure_probes():
     source, target = F.one_hot(labels, 8) + 0.02 * torch.randn(2, 24, 8, generator=random)
     background = torch.where(torch.arange(24) % 3 == 0, 1 - labels, labels)
     target = F.normalize(target + 3 * F.one_hot(4 + background, 8))
-    evidence = Evidence(F.normalize(source), target, None)
-    assert fuse([evidence], labels).adapted(target).argmax(dim=1).tolist() == labels.tolist()
+    evidence = EncoderFeatures(F.normalize(source), target, None)
+    assert (
+        fit_heads([evidence], table_of(labels, 24)).adapted(target).argmax(dim=1).tolist()
+        == labels.tolist()
+    )

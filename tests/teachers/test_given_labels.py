@@ -4,9 +4,10 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from pcam.data.hints import NO_LABEL, Hints
-from pcam.teachers.evidence import Evidence
-from pcam.teachers.fusion import fuse
+from pcam.data.image_table import FOREIGN, NO_LABEL
+from pcam.labelling.linear import EncoderFeatures
+from pcam.labelling.teacher_head import fit_heads
+from tests.tiny import table_of
 
 SOURCE = torch.arange(4).repeat(15)
 
@@ -21,9 +22,8 @@ def accuracy(target, truth, count, names=None, in_target=True):
     source = torch.cat([features(SOURCE, 0), target[:count]])
     given = torch.where(torch.arange(len(truth)) < count, truth, NO_LABEL)
     rows = slice(0 if in_target else count, None)
-    hints = Hints(given[rows], None, torch.arange(len(source)) >= len(SOURCE), [])
-    labels = torch.cat([SOURCE, truth[:count]])
-    head = fuse([Evidence(source, target[rows], names)], labels, hints).adapted
+    table = table_of(torch.cat([SOURCE, truth[:count]]), given[rows], count)
+    head = fit_heads([EncoderFeatures(source, target[rows], names)], table).adapted
     return float((head(target).argmax(dim=1) == truth)[count:].float().mean())
 
 
@@ -51,10 +51,10 @@ def test_two_labels_add_a_class_and_cost_the_others_nothing():
 
 def test_labels_that_mean_nothing_are_not_foreseen():
     looks = torch.arange(4).repeat(15)
-    target, joined = features(looks, 1), torch.arange(120) >= 60
-    evidence = Evidence(torch.cat([features(SOURCE, 0), target]), target, None)
+    target = features(looks, 1)
+    evidence = EncoderFeatures(torch.cat([features(SOURCE, 0), target]), target, None)
     true, meaningless = (
-        fuse([evidence], torch.cat([SOURCE, each]), Hints(each, None, joined, [])).left_out
+        fit_heads([evidence], table_of(torch.cat([SOURCE, each]), each, 60)).left_out
         for each in (looks, looks.sort().values)
     )
     assert (true > 0.95, meaningless < 0.3) == (True, True)
@@ -63,10 +63,12 @@ def test_labels_that_mean_nothing_are_not_foreseen():
 def with_patches(target, truth, fine_source, fine_target, count=24, foreign=None):
     """The fusion, and its logits for the target, after the first `count` are labelled."""
     given = torch.where(torch.arange(len(truth)) < count, truth, NO_LABEL)
-    hints = Hints(given, foreign, torch.arange(len(SOURCE) + count) >= len(SOURCE), [])
-    evidence = Evidence(torch.cat([features(SOURCE, 0), target[:count]]), target, None)
-    patches = Evidence(torch.cat([fine_source, fine_target[:count]]), fine_target, None)
-    fusion = fuse([evidence], torch.cat([SOURCE, truth[:count]]), hints, patches)
+    given = given if foreign is None else given.masked_fill(foreign, FOREIGN)
+    evidence = EncoderFeatures(torch.cat([features(SOURCE, 0), target[:count]]), target, None)
+    patches = EncoderFeatures(torch.cat([fine_source, fine_target[:count]]), fine_target, None)
+    fusion = fit_heads(
+        [evidence], table_of(torch.cat([SOURCE, truth[:count]]), given, count), patches
+    )
     return fusion, fusion.adapted(torch.cat([target, fine_target], dim=1))
 
 
@@ -117,14 +119,13 @@ def test_what_the_labels_teach_holds_on_new_images():
 def test_labels_from_outside_a_tiny_target_still_give_a_good_head(rows):
     truth = torch.arange(4).repeat(5)
     whole, fine = (
-        Evidence(
+        EncoderFeatures(
             torch.cat([features(SOURCE, seed), features(truth, seed + 1)]),
             features(truth, seed + 2)[rows],
             None,
         )
         for seed in (0, 3)
     )
-    hints = Hints(torch.full((len(rows),), NO_LABEL), None, torch.arange(80) >= 60, [])
-    head = fuse([whole], torch.cat([SOURCE, truth]), hints, fine).adapted
+    head = fit_heads([whole], table_of(torch.cat([SOURCE, truth]), len(rows), 20), fine).adapted
     new = torch.cat([features(truth, 6), features(truth, 7)], dim=1)
     assert (head(new).argmax(dim=1) == truth).float().mean() >= 0.95

@@ -11,26 +11,25 @@ from pcam.config.experiment import Experiment
 from pcam.config.presets import preset_names, preset_text
 from pcam.config.recipes import resolve_recipes
 from pcam.config.yaml_text import parse_yaml
-from pcam.data.batches import Lesson, RoundData, Task
-from pcam.data.hints import NO_LABEL, Hints
+from pcam.data.batches import LabelledFeatures, RoundData
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.data.views import WHOLE, Preprocessing
+from pcam.encoders.cards import describe_encoder, describe_teachers
+from pcam.encoders.frozen import Encoder
+from pcam.encoders.settings import TeacherSettings
+from pcam.encoders.teacher_features import encode_domain
 from pcam.hashing import file_hash
+from pcam.labelling.refining import LabelSettings, class_labels
+from pcam.labelling.teachers import LabelsInCrops, Teachers
 from pcam.methods.base import whole_images
-from pcam.methods.parts.head_start import start_head
-from pcam.pairing.pairs import PairingSettings, taught_pairs
-from pcam.pseudo_labels.labelling import LabelSettings, taught_labels
+from pcam.methods.parts.target_labels import start_head
+from pcam.networks.blocks import run_vit
+from pcam.pairing import PairingSettings, make_pairs
 from pcam.runtime import RuntimeSettings
-from pcam.teachers.encoders import Encoder
-from pcam.teachers.features import encode_domain
-from pcam.teachers.hub import describe_encoder, describe_teachers
-from pcam.teachers.settings import TeacherSettings
-from pcam.teachers.teaching import Encoded, Teaching
-from pcam.vit.blocks import run_vit
 from tests.methods import literal
-from tests.tiny import SIZE, assert_close, random_images, tiny_batch, tiny_vit
-from tests.toy import COLOURS, toy_method, toy_trainer
+from tests.tiny import SIZE, assert_close, random_images, table_of, task_of, tiny_batch, tiny_vit
+from tests.toy import toy_method, toy_trainer
 
 TAUGHT = {"with_teachers": True, "labels": "propagation"}
 STUDENTS = {
@@ -46,14 +45,17 @@ BELIEFS = torch.arange(18) % 3
 
 def lesson():
     features = torch.randn(2, 18, 8, generator=torch.Generator().manual_seed(0))
-    return Lesson(*F.normalize(features, dim=2), 4.0 * F.one_hot(BELIEFS))
+    source, target = F.normalize(features, dim=2)
+    return source, LabelledFeatures(
+        target, (4.0 * F.one_hot(BELIEFS)).softmax(dim=1), propagated=True
+    )
 
 
 @pytest.mark.parametrize("name", STUDENTS)
 def test_every_round_trains_on_the_teachers_labels_of_what_the_student_sees(name, task):
     asked, method = [], toy_method(name, **STUDENTS[name])
     assert method.settings.wants_teachers
-    trainer = toy_trainer(method, replace(task, teacher=lambda *b: asked.append(b) or lesson()))
+    trainer = toy_trainer(method, replace(task, teachers=lambda *b: asked.append(b) or lesson()))
     trainer.run()
     last = trainer.round_data
     assert last.pseudo_labels.tolist() == BELIEFS.tolist()
@@ -66,7 +68,7 @@ def test_a_student_starts_nearer_to_its_labels_only_with_a_teacher(name, task):
     for teacher in (None, lambda *_: lesson()):
         method = toy_method(name, **STUDENTS[name]).eval()
         before = method.predict_domain(task.target, LOADER).logits
-        method.prepare(replace(task, teacher=teacher), LOADER, RoundData())
+        method.prepare(replace(task, teachers=teacher), LOADER, RoundData())
         after = method.predict_domain(task.target, LOADER).logits
         assert torch.equal(before, after) == (teacher is None)
     assert F.cross_entropy(after, BELIEFS) < F.cross_entropy(before, BELIEFS)
@@ -88,9 +90,13 @@ def test_the_head_start_is_a_logistic_regression_on_both_domains(family):
 
 
 def test_pairs_are_nearest_in_the_teachers_features():
-    given, labels = lesson(), torch.arange(18) // 6
-    pairs = taught_pairs(given, labels, PairingSettings(**TAUGHT, pairs="every_target")).pairs
-    source, target = (F.normalize(each - each.mean(dim=0), dim=1) for each in given[:2])
+    (source, seen), labels = lesson(), torch.arange(18) // 6
+    pairs = make_pairs(
+        source, seen, table_of(labels, 18), PairingSettings(**TAUGHT, pairs="every_target")
+    ).pairs
+    source, target = (
+        F.normalize(each - each.mean(dim=0), dim=1) for each in (source, seen.features)
+    )
     similarity = (source @ target.T).masked_fill(labels[:, None] != BELIEFS, -2)
     assert pairs.tolist() == [[int(row), n] for n, row in enumerate(similarity.argmax(dim=0))]
 
@@ -100,10 +106,15 @@ def test_the_other_settings_of_labels_still_count():
     logits = F.one_hot(truth).float()
     logits[6:12, 0] = 1.2
     logits[6, 1] = 1.3
-    given = Lesson(None, F.one_hot(truth).float(), logits)
+    given = LabelledFeatures(F.one_hot(truth).float(), logits.softmax(dim=1), propagated=True)
 
     def right(**settings):
-        return int((taught_labels(given, LabelSettings(**TAUGHT | settings)) == truth).sum())
+        return int(
+            (
+                class_labels(given, table_of(truth, 18), LabelSettings(**TAUGHT | settings))
+                == truth
+            ).sum()
+        )
 
     assert (right(), right(labels="kmeans"), right(equal_classes=True)) == (13, 18, 18)
     assert right(labels="kmeans", label_noise=1) == 0
@@ -125,10 +136,8 @@ def test_the_teachers_see_crops_and_encode_each_once(task, encoders, tmp_path, m
     )
     card, runtime = describe_encoder(encoders["dinov2"]), RuntimeSettings(device="cpu")
     whole = [encode_domain(images, [card], runtime, "images")[0] for images in (source, target)]
-    settings, hashed = (
-        TeacherSettings(encoders=[card.name]),
-        Task(source, task.source_labels, target),
-    )
+    table = task_of(source, task.source_labels, target).table
+    teachers = Teachers.of(TeacherSettings(encoders=["a"]), [card], whole[:1], whole[1:], table)
     boxes = torch.tensor([WHOLE] * 10 + [(0.25, 0.2, 0.75, 0.8)] * 8)
     pixels = torch.stack([target.view(n, box, card.size) for n, box in enumerate(boxes.tolist())])
     expected = Encoder.pretrained(card)(pixels / 255)
@@ -136,10 +145,12 @@ def test_the_teachers_see_crops_and_encode_each_once(task, encoders, tmp_path, m
     counts, forward = [], Encoder.forward
     monkeypatch.setattr(Encoder, "forward", lambda e, x: counts.append(len(x)) or forward(e, x))
     for _ in range(2):
-        teaching = Teaching(settings, [Encoded(card, *whole)], hashed, COLOURS, runtime)
-        cropped = teaching(torch.tensor([WHOLE] * 18), boxes)
-        torch.testing.assert_close(cropped[:2], (whole[0], expected), atol=0.02, rtol=0)
-        assert_close(teaching().target, whole[1])
+        teaching = LabelsInCrops(teachers, teachers.label().labels, runtime)
+        ours, cropped = teaching(torch.tensor([WHOLE] * 18), boxes)
+        torch.testing.assert_close(
+            (ours, cropped.features), (whole[0], expected), atol=0.02, rtol=0
+        )
+        assert_close(teaching(None, None)[1].features, whole[1])
     assert not torch.allclose(whole[1], expected, atol=0.02)
     assert counts == [8]
 
@@ -153,21 +164,20 @@ def test_patches_follow_the_crops_and_need_a_given_class(
         ImageSet(d.paths, [*map(file_hash, d.paths)]) for d in (task.source, task.target)
     )
     cards = describe_teachers([encoders["dinov2"]], encoders["deep"])
-    runtime, given = RuntimeSettings(device="cpu"), labelled & (torch.arange(18) % 3 == 0)
-    hashed = Task(source, task.source_labels, target)
-    hashed = replace(hashed, hints=Hints(torch.full((18,), NO_LABEL), None, given, []))
-    boxes = torch.tensor([(0.25, 0.2, 0.75, 0.8)] * 18)
+    runtime, boxes = RuntimeSettings(device="cpu"), torch.tensor([(0.25, 0.2, 0.75, 0.8)] * 18)
+    table = task_of(source, task.source_labels, target, given=3 * labelled).table
 
-    def teaching(within):
+    def teachers(within):
         of_source = encode_domain(source, cards, runtime, "images")
         of_target = encode_domain(target, cards, runtime, "images", within)
-        encoded = [*map(Encoded, cards, of_source, of_target)]
-        return Teaching(TeacherSettings(encoders=["a"]), encoded, hashed, COLOURS, runtime)
+        return Teachers.of(TeacherSettings(encoders=["a"]), cards, of_source, of_target, table)
 
-    whole = teaching(None)
+    whole = teachers(None)
+    labels = whole.label().labels
     assert whole.cards == cards[: 1 + labelled]
-    assert whole().target.shape == (18, 16)
-    assert_close(whole(None, boxes), teaching(boxes)())
+    assert whole.side_by_side()[1].shape == (18, 16)
+    in_crops = LabelsInCrops(whole, labels, runtime).within(None, boxes)[1]
+    assert_close(in_crops, teachers(boxes).label(labels.foreign_chance).labels)
 
 
 @pytest.mark.parametrize("preset", preset_names())

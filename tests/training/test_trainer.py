@@ -8,10 +8,10 @@ from pcam.data.batches import Batches, RoundData
 from pcam.data.loading import Loader
 from pcam.data.views import Augmentation, Preprocessing
 from pcam.errors import UserError
+from pcam.networks.layers import freeze
 from pcam.training.optimiser import schedule
 from pcam.training.settings import TrainingSettings
 from pcam.training.trainer import Hooks
-from pcam.vit.architecture import freeze
 from tests.tiny import SIZE, STEPPING, assert_close, tiny_vit
 from tests.toy import same_weights, toy_method, toy_trainer
 

@@ -7,14 +7,13 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from pcam.encoders.frozen import Encoder
+from pcam.encoders.settings import EncoderCard
+from pcam.labelling.linear import Head
+from pcam.labelling.teachers import Teachers
 from pcam.methods.base import Inference, Predictor, Weights, whole_images
+from pcam.networks.architecture import Architecture
 from pcam.settings import Settings
-from pcam.teachers.encoders import Encoder
-from pcam.teachers.evidence import Evidence
-from pcam.teachers.fusion import Fusion
-from pcam.teachers.heads import Head
-from pcam.teachers.settings import EncoderCard
-from pcam.vit.architecture import Architecture
 
 
 class FrozenSettings(Settings):
@@ -29,11 +28,12 @@ class FrozenMethod(Predictor):
     Settings = FrozenSettings
     weight: Tensor
     bias: Tensor
-    left_out: float | None = None
 
-    def __init__(self, encoders: Sequence[Encoder], head: Head) -> None:
+    def __init__(
+        self, encoders: Sequence[Encoder], head: Head, left_out: float | None = None
+    ) -> None:
         super().__init__()
-        self.encoders = nn.ModuleList(encoders)
+        self.encoders, self._left_out = nn.ModuleList(encoders), left_out
         self.cards = [encoder.card for encoder in encoders]
         self.settings = FrozenSettings(encoders=self.cards)
         self.register_buffer("weight", head.weight)
@@ -45,8 +45,8 @@ class FrozenMethod(Predictor):
         return list(cards)
 
     @classmethod
-    def fit(cls, evidence: Sequence[Evidence], fusion: Fusion) -> Head:
-        """`evidence` is that of the chosen teachers, and `fusion` that of all."""
+    def head(cls, teachers: Teachers, fitted: Weights) -> tuple[Head, float | None]:
+        """With its left-out score. `fitted` are the labellers' weights."""
         raise NotImplementedError
 
     def infer(self, images: Tensor) -> Inference:
@@ -59,7 +59,7 @@ class FrozenMethod(Predictor):
         return whole_images(unit, Head(self.weight, self.bias)(torch.cat([*features], dim=1)))
 
     def left_out_score(self) -> float | None:
-        return self.left_out
+        return self._left_out
 
     def stored_weights(self) -> dict[str, Tensor]:
         weights = {"weight": self.weight, "bias": self.bias}

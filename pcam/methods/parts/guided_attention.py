@@ -7,7 +7,7 @@ import torch
 from timm.models.vision_transformer import Block
 from torch import Tensor
 
-from pcam.vit import blocks, by_image
+from pcam.networks import blocks, by_image
 
 
 def guided_block(block: Block, tokens: Tensor, graph: Tensor, flex: bool = False) -> Tensor:

@@ -14,8 +14,8 @@ from pcam.data.loading import Loader, Views
 from pcam.data.views import within
 from pcam.methods.base import Inference, infer_views, whole_boxes, whole_images
 from pcam.methods.parts.boxes import bounding_boxes, crop_and_resize, heaviest_region, widen
+from pcam.networks.blocks import run_vit
 from pcam.settings import Settings
-from pcam.vit.blocks import run_vit
 
 CANVAS_SCALE = 3
 """Crops are cut from an image this many times the ViT's size, so that they gain real detail."""

@@ -1,7 +1,7 @@
 """The settings of a method that trains on pairs."""
 
 from pcam.methods.base import MethodSettings
-from pcam.pairing.pairs import PairingSettings
+from pcam.pairing import PairingSettings
 
 
 class PairedSettings(MethodSettings):

@@ -30,9 +30,8 @@ from pcam.methods.parts.locator import (
     infer_within,
 )
 from pcam.methods.parts.rollout import attention_received
-from pcam.vit import blocks
-from pcam.vit.architecture import add_head, check_supported
-from pcam.vit.neck import NeckedHead
+from pcam.networks import blocks
+from pcam.networks.architecture import NeckedHead, add_head, check_supported
 
 _SAMPLE_OF_A_CLASS = 32
 _SAMPLE_OF_A_DOMAIN = 128
@@ -68,7 +67,6 @@ class PrototypeLocator(Locator):
     def locate(
         self, vit: VisionTransformer, task: Task, loader: Loader, given: RoundData
     ) -> Located | None:
-        assert task.target is not None
         self.copy_weights(check_supported(task.pretrained()) if task.pretrained else vit, vit)
         labels = task.source_labels
         members = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
@@ -93,7 +91,6 @@ class PrototypeLocator(Locator):
         previous: RoundData,
         zoomed_target: Inference | None,
     ) -> Located:
-        assert task.target is not None
         return Located(
             infer_within(vit, task.source, loader, previous.source_boxes),
             zoomed_target or infer_within(vit, task.target, loader, previous.target_boxes),

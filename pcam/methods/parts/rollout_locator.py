@@ -5,11 +5,11 @@ from torch import Tensor
 
 from pcam.data.batches import RoundData, Task
 from pcam.data.loading import Loader, Views
+from pcam.encoders.neighbours import find_neighbours
 from pcam.methods.base import Inference
 from pcam.methods.parts.boxes import scaled_maps
 from pcam.methods.parts.locator import Located, Locator, infer_within
 from pcam.methods.parts.rollout import rollouts
-from pcam.pairing.neighbours import find_neighbours
 
 
 class RolloutLocator(Locator):
@@ -50,7 +50,6 @@ class RolloutLocator(Locator):
         self, vit: VisionTransformer, task: Task, loader: Loader, given: RoundData
     ) -> Located:
         """Boxes are sought afresh from the whole image, so that they cannot dwindle."""
-        assert task.target is not None
         if self.settings.rollout == "self":
             return Located(*(self.zoom_domain(vit, d, loader) for d in (task.source, task.target)))
         source, target = _within_boxes(vit, task, loader, given)
@@ -83,7 +82,6 @@ def _scaled(found: Tensor) -> Tensor:
 
 
 def _within_boxes(vit: VisionTransformer, task: Task, loader: Loader, known: RoundData) -> Located:
-    assert task.target is not None
     return Located(
         infer_within(vit, task.source, loader, known.source_boxes),
         infer_within(vit, task.target, loader, known.target_boxes),

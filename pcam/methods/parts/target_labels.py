@@ -1,18 +1,24 @@
-"""Pseudo-labels for a method that trains on the target without pairs."""
+"""A method's pseudo-labels from round to round, and its head's start on the first."""
 
-from pcam.data.batches import RoundData, Task
+import torch
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from pcam import ranks
+from pcam.data.batches import LabelledFeatures, RoundData, Task
+from pcam.data.image_table import FOREIGN
 from pcam.data.loading import Loader
+from pcam.labelling.linear import fit_change
+from pcam.labelling.refining import LabelSettings, class_labels
 from pcam.methods.base import Inference, Method
-from pcam.methods.parts.head_start import start_head
-from pcam.pseudo_labels.labelling import LabelSettings, pseudo_label, taught_labels
+from pcam.networks.architecture import NeckedHead, heads
 
 
 def first_labels(method: Method, task: Task, loader: Loader, settings: LabelSettings) -> RoundData:
-    assert task.target is not None
     target = method.predict_domain(task.target, loader)
-    if not task.teacher:
+    if not task.teachers:
         return next_labels(task, settings, RoundData(), target)
-    labels = taught_labels(task.teacher(None, None), settings, task.hints)
+    labels = class_labels(task.teachers(None, None)[1], task.table, settings)
     source = method.predict_domain(task.source, loader)
     start_head(method.vit, source, task.source_labels, target, labels)
     return RoundData(pseudo_labels=labels)
@@ -22,8 +28,41 @@ def next_labels(
     task: Task, settings: LabelSettings, previous: RoundData, target: Inference
 ) -> RoundData:
     """`target` is the method's inference on the target. The teachers' labels stay as they are."""
-    if task.teacher:
+    if task.teachers:
         return previous
-    pretrained = task.reference(None) if settings.with_pretrained and task.reference else None
-    labels = pseudo_label(target.features, target.probabilities, settings, pretrained, task.hints)
-    return RoundData(pseudo_labels=labels)
+    seen = own_view(task, settings, target)
+    return RoundData(pseudo_labels=class_labels(seen, task.table, settings))
+
+
+def own_view(
+    task: Task, settings: LabelSettings, target: Inference, boxes: Tensor | None = None
+) -> LabelledFeatures:
+    reference = task.reference(boxes) if settings.with_pretrained and task.reference else None
+    return LabelledFeatures(target.features, target.probabilities, reference)
+
+
+def start_head(
+    vit: VisionTransformer,
+    source: Inference,
+    source_labels: Tensor,
+    target: Inference,
+    pseudo_labels: Tensor,
+) -> None:
+    """Fits the head to the labels, which a short training would spend most of its steps on."""
+    if not all(isinstance(head, nn.Linear) for head in heads(vit)):
+        return
+    features = torch.cat([source.features, target.features]).float()
+    logits = torch.cat([source.logits, target.logits])
+    labels = torch.cat([source_labels, pseudo_labels])
+    length = features.norm(dim=1).mean()  # the penalty suits unit features
+    change = ranks.from_first(
+        fit_change(features / length, logits, labels.clamp(min=0), (labels != FOREIGN).float())
+    )
+    for head in heads(vit):  # a distilled ViT averages two heads, and their features too
+        assert isinstance(head, nn.Linear)
+        with torch.no_grad():
+            weight, bias = (change.weight / length).to(head.weight), change.bias.to(head.bias)
+            if isinstance(head, NeckedHead):
+                weight, bias = head.behind_neck(weight, bias)
+            head.weight.add_(weight)
+            head.bias.add_(bias)

@@ -1,4 +1,4 @@
-"""Charts of a run's training and of its features."""
+"""Charts of a run's training, of its features, and of what its confidence is worth."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -10,7 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from pcam.explanations import Matrix
 
-from .drawing import OTHER, OURS, Chart, finish, new_axes
+from ...store.results import Evaluation
+from .drawing import BEFORE, OTHER, OURS, Chart, finish, new_axes
 from .outputs import RunOutputs, TaskOutputs, spread
 
 _POINTS_A_DOMAIN = 160
@@ -76,3 +77,31 @@ def _tsne(source: np.ndarray, target: np.ndarray) -> bytes:
         axes.plot(*points.T, marker, color=colour, label=label, markersize=3, alpha=0.7, mew=0)
     axes.set_axis_off()
     return finish(axes)
+
+
+def confidence_charts(evaluation: Evaluation) -> Iterator[Chart]:
+    scores = evaluation.target or evaluation.held_out
+    if scores is None or not scores.reliability:
+        return
+    said, right, counts = zip(*scores.reliability, strict=True)
+    images = f"{sum(counts)} {'labelled target' if evaluation.target else 'held-out'} images"
+    if scores.foreign:
+        images += ", with" if sum(counts) > scores.images else ", without"
+        images += " those of no source class"
+
+    axes = new_axes()
+    axes.plot([0, 100], [0, 100], "--", color=BEFORE, linewidth=1)
+    axes.scatter(said, right, [12 + 200 * n / sum(counts) for n in counts], OURS, clip_on=False)
+    axes.set(xlabel="confidence, %", ylabel="accuracy, %", xlim=(0, 102), ylim=(0, 102))
+    note = (
+        "Below the line, the model is too sure. Larger dots hold more images. The mean gap is "
+        f"{scores.calibration_error:.1f} points, on {images}."
+    )
+    yield Chart("reliability", "Confidence against accuracy", note, finish(axes))
+
+    axes = new_axes()
+    axes.plot(*zip(*scores.coverage, strict=True), "o-", color=OURS, markersize=3, clip_on=False)
+    axes.set(xlabel="images kept, most confident first, %", ylabel="accuracy, %", xlim=(0, 100))
+    axes.set_ylim(max(0, min(accuracy for _, accuracy in scores.coverage) - 10), 100)
+    note = f"The accuracy if the least confident images are left to a person, on {images}."
+    yield Chart("coverage", "Accuracy against coverage", note, finish(axes))

@@ -1,6 +1,5 @@
 """Small charts as SVG, whose text the browser sets, so that any script and any zoom reads well."""
 
-import base64
 import io
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,8 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from ..markup import data_address
 
 OURS, OTHER, BEFORE = "#0b6fc2", "#e07b00", "#a9b2bd"
 
@@ -37,10 +38,6 @@ class Chart(NamedTuple):
     @property
     def address(self) -> str:
         return data_address(self.svg, "svg+xml")
-
-
-def data_address(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def new_axes(height: float = 2.9) -> Axes:

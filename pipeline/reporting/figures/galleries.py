@@ -1,24 +1,29 @@
 """The images themselves: foreign ones, pairs, heat maps and doubts."""
 
 import io
+import math
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
 from PIL import Image, ImageDraw
+from sklearn.cluster import KMeans
+from sklearn.preprocessing import normalize
+from threadpoolctl import threadpool_limits
 
-from pcam.evaluation.scoring import UNLABELLED
 from pcam.explanations import HeatMaps
+from pcam.judging.scoring import UNLABELLED
 
-from ...store.pairs import Pairs, PseudoLabels
-from .drawing import data_address
-from .grouping import groups_of
+from ...store.features import FirstLabels, Pairs
+from ..markup import data_address
 from .outputs import RunOutputs, spread
 
 _SIDE = 160
 _PAIRS, _DOUBTS, _TYPICAL = 4, 8, 4
 _WHOLE = (0.0, 0.0, 1.0, 1.0)
+_MOST_GROUPS = 8
 
 
 class Card(NamedTuple):
@@ -56,19 +61,19 @@ def galleries(outputs: RunOutputs) -> Iterator[Gallery]:
 
 
 def _foreign(outputs: RunOutputs) -> Iterator[Gallery]:
-    task, beliefs = outputs.task, outputs.task.beliefs
+    task, pseudo = outputs.task, outputs.task.pseudo_labels
     if outputs.probabilities.shape[1] > len(task.classes):
         marked = outputs.predicted == len(task.classes)
         title, note = "Images called unknown", "This model calls {} of the {} images unknown."
-    elif beliefs:
-        marked, title = beliefs.beliefs().suspects, "Images that seem to be of no class"
+    elif pseudo:
+        marked, title = pseudo.suspects.numpy(), "Images that seem to be of no class"
         note = "The teachers doubt that {} of the {} images are of any class. This model cannot "
         note += "say unknown, so it gives each of them a class."
     else:
         return
     if not len(rows := np.flatnonzero(marked)):
         return
-    groups = groups_of((beliefs.directions if beliefs else task.target.reference)[rows])
+    groups = groups_of(task.target.reference[rows])
     cards = [
         _card(
             outputs,
@@ -109,7 +114,7 @@ def _cropped_pairs(outputs: RunOutputs, pairs: np.ndarray) -> Gallery:
 
 def _pairs(outputs: RunOutputs) -> Iterator[Gallery]:
     pairs, task = Pairs(outputs.run.pairs), outputs.task
-    pseudo_labels = PseudoLabels(outputs.run.pairs).label
+    pseudo_labels = FirstLabels(outputs.run.pairs).label
     note = "A source image and its label, then a target image and its first pseudo-label."
     if outputs.boxes:
         note += " These are from before cropping, and this model did not train on them."
@@ -153,3 +158,15 @@ def _heat(view: Image.Image, values: np.ndarray) -> Image.Image:
     colours = Image.fromarray(colormaps["inferno"](values, bytes=True)[..., :3])
     heat = colours.resize(view.size, Image.Resampling.BILINEAR)
     return Image.blend(view.convert("L").convert("RGB"), heat, 0.6)
+
+
+def groups_of(features: np.ndarray) -> list[np.ndarray]:
+    """The rows of each group, the most typical first. The largest group comes first."""
+    directions = normalize(features.astype(np.float32))
+    count = min(_MOST_GROUPS, math.ceil(math.sqrt(len(directions) / 3)))
+    # It warns where identical images leave a group empty.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        distances = KMeans(count, n_init=3, random_state=0).fit_transform(directions)
+    rows = np.argsort(distances.min(axis=1), kind="stable")
+    numbers = distances.argmin(axis=1)[rows]
+    return sorted((rows[numbers == each] for each in np.unique(numbers)), key=len, reverse=True)

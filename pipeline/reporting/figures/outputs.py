@@ -9,16 +9,17 @@ import numpy as np
 from PIL import Image
 
 from pcam.data.images import decode_image, read_bytes
-from pcam.evaluation.scoring import UNLABELLED, true_numbers
 from pcam.explanations import Explanations
+from pcam.judging.scoring import UNLABELLED, true_numbers
 from pcam.unknown import UNKNOWN
 
 from ...store import layout
 from ...store.domains import Files, Images, Labels
-from ...store.evaluations import EVALUATION_FILE, Evaluation
 from ...store.explanations import read_explanations
 from ...store.features import SourceFeatures, TargetFeatures
-from ...store.runs import Curves, ModelFacts, Predictions, TeacherBeliefs
+from ...store.pseudo_labels import teachers_labels
+from ...store.results import EVALUATION_FILE, Evaluation
+from ...store.runs import Curves, ModelFacts, Predictions
 
 _LEAST_SIDE = 400
 
@@ -26,7 +27,7 @@ _LEAST_SIDE = 400
 class TaskOutputs:
     """`source` and `target` are the source model's view.
 
-    Answers and true labels are numbered as in `pcam.evaluation.scoring`.
+    Answers and true labels are numbered as in `pcam.judging.scoring`.
     """
 
     def __init__(
@@ -39,14 +40,16 @@ class TaskOutputs:
         self.label_names = Labels(layout.index(baseline.target)).label
         self.truth = true_numbers(self.label_names.tolist(), self.classes, mapping)
         self.baseline_answers = Predictions(baseline.record).answer_probabilities().argmax(axis=1)
-        self.beliefs = TeacherBeliefs.of_task(baseline._replace(method=each) for each in methods)
+        self.pseudo_labels = teachers_labels(
+            [baseline, *(baseline._replace(method=m) for m in methods)]
+        )
         indexes = {"source": layout.index(baseline.source), "target": layout.index(baseline.target)}
         self._files = {role: Files(index) for role, index in indexes.items()}
         self._images = {role: Images(index) for role, index in indexes.items()}
 
     def image(self, role: str, row: int) -> Image.Image:
         row = self._in_index(role, row)
-        path, decoding = os.fsdecode(self._files[role].path[row]), self._images[role].decodings[row]
+        path, decoding = self._files[role].paths[row], self._images[role].decodings[row]
         return decode_image(read_bytes(path), path, decoding, min_side=_LEAST_SIDE)
 
     def name(self, role: str, row: int) -> str:

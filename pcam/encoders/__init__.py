@@ -1,0 +1,1 @@
+"""Pretrained networks: loading them, storing their features, and searching those."""

@@ -1,0 +1,74 @@
+"""A domain's features in each teacher. An image is encoded once on a machine."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from pcam.data.image_set import ImageSet
+from pcam.data.loading import Loader, Views
+from pcam.data.views import WHOLE, Preprocessing
+from pcam.devices import has_bfloat16
+from pcam.encoders.feature_store import FeatureStore
+from pcam.encoders.frozen import Encoder
+from pcam.encoders.settings import EncoderCard
+from pcam.hashing import digest
+from pcam.progress import Progress
+from pcam.runtime import RuntimeSettings
+
+_BATCHES_A_FILE = 8
+# Larger activations leave the CPU's cache, and the system must clear new pages for each of them.
+CPU_BATCH = 8
+
+
+def canvas(cards: Sequence[EncoderCard]) -> Preprocessing:
+    """The whole image from 0 to 1, which each encoder then resizes and normalises for itself."""
+    # So that given labels, which bring in the patches, leave the others' cached features valid.
+    size = max(card.size for card in cards if not card.patches)
+    return Preprocessing(size=size, mean=(0, 0, 0), std=(1, 1, 1))
+
+
+def encode_domain(
+    images: ImageSet,
+    cards: Sequence[EncoderCard],
+    runtime: RuntimeSettings,
+    name: str,
+    boxes: Tensor | None = None,
+) -> list[Tensor]:
+    loader = runtime.loader(canvas(cards))
+    views = loader.views(images, boxes)
+    return [_encode(views, card, loader, f"encoding {name} with {card.name}") for card in cards]
+
+
+def _encode(views: Views, card: EncoderCard, loader: Loader, title: str) -> Tensor:
+    # Patches are standardised, which would magnify the difference from a saved model's float32.
+    hashes, reduced = _view_hashes(views), has_bfloat16(loader.device) and not card.patches
+    identity = [card.revision, card.architecture, loader.preprocessing.size, reduced]
+    identity += ["patches", card.size] if card.patches else []
+
+    def compute(missing: Tensor) -> Iterator[Tensor]:
+        encoder = Encoder.pretrained(card).to(loader.device)
+        encoder.refuse_chance()
+        with Progress(title, len(missing)) as progress:
+            encode = partial(_batch, encoder, reduced, progress)
+            for rows in missing.split(_BATCHES_A_FILE * loader.batch_size):
+                yield loader.scan(encode, replace(views, indices=rows), quiet=True)[0]
+
+    return FeatureStore(__name__, identity).complete(hashes, compute)
+
+
+def _view_hashes(views: Views) -> list[str]:
+    return [
+        image if tuple(box) == WHOLE else digest([image, box])
+        for image, box in zip(views.images.pixel_hashes(), views.boxes.tolist(), strict=True)
+    ]
+
+
+def _batch(encoder: Encoder, reduced: bool, progress: Progress, images: Tensor) -> list[Tensor]:
+    with torch.autocast("cuda" if images.is_cuda else "cpu", torch.bfloat16, enabled=reduced):
+        parts = images.split(CPU_BATCH) if images.is_cpu else [images]
+        features = torch.cat([encoder(part) for part in parts])
+    progress.advance(len(images))
+    return [features]

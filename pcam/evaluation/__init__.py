@@ -1,1 +1,0 @@
-"""Judging a model, with target labels and without. NumPy alone."""

@@ -1,0 +1,1 @@
+"""Finding images and their labels in folders, list files and tables."""

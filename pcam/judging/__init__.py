@@ -1,0 +1,1 @@
+"""Judging models, with target labels and without. All but `wording` give numbers."""

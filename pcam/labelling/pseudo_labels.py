@@ -1,0 +1,55 @@
+"""The record of a target's pseudo-labels, which pairing, training and judging all read."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+_NOTABLE_FOREIGN_SHARE = 0.1
+
+
+class PseudoLabels(NamedTuple):
+    """A row for each target image."""
+
+    probabilities: Tensor
+    calibrated: Tensor
+    """The probabilities from before the target's neighbourhoods made them sure."""
+    foreign_chance: Tensor
+    """Above one half, the image seems to be of no class."""
+    dissent: Tensor
+    """The share of the labellers' parts, such as the teachers' probes, that answer otherwise."""
+    doubt: Tensor
+    """1 less those parts' mean probability of the label."""
+
+    @property
+    def labels(self) -> Tensor:
+        return self.probabilities.argmax(dim=1)
+
+    @property
+    def foreign(self) -> Tensor:
+        return self.foreign_chance > 0.5
+
+    @property
+    def suspects(self) -> Tensor:
+        """`foreign`, unless it marks no more images than it does in many an ordinary target."""
+        return self.foreign & (self.foreign.float().mean() >= _NOTABLE_FOREIGN_SHARE)
+
+    def select(self, rows: Tensor) -> "PseudoLabels":
+        return PseudoLabels(*(each[rows] for each in self))
+
+    def chance_of(self, labels: Tensor) -> float:
+        """The share of `labels` that the labellers expect to be right."""
+        return float(self.calibrated.gather(1, labels[:, None]).mean())
+
+
+class Labelling(NamedTuple):
+    """What one labeller gives."""
+
+    labels: PseudoLabels
+    weights: Mapping[str, Tensor] = {}
+    """What it has fitted, for a method that ships the labeller as a model."""
+
+
+def fused(records: Sequence[PseudoLabels]) -> PseudoLabels:
+    return PseudoLabels(*(torch.stack(each).mean(dim=0) for each in zip(*records, strict=True)))

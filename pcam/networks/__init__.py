@@ -1,0 +1,1 @@
+"""Stock timm networks: creating, running and freezing them, and stepping through a ViT."""

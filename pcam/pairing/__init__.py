@@ -1,1 +1,0 @@
-"""Pairs of a source and a target image that probably show the same class."""

@@ -1,1 +1,0 @@
-"""Guesses at the target's labels, from its features and a classifier's probabilities."""

@@ -1,0 +1,77 @@
+"""The verdict on a task's finished models, and the estimate of each one's accuracy."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from pcam.data.image_table import NO_LABEL, ImageTable
+from pcam.judging.choice import LEAST_GIVEN
+from pcam.judging.estimate import estimate_from_teachers, why_withheld
+from pcam.judging.label_free import Candidate
+from pcam.judging.metrics import Cost, Finding
+from pcam.judging.verdict import TeachersLabels, Verdict, decide
+from pcam.labelling.pseudo_labels import PseudoLabels
+from pcam.methods import BASELINE
+from pcam.steps.extract import SourceModelFeatures
+
+
+class FinishedModel(NamedTuple):
+    """Arrays have a row for each target image."""
+
+    base: str
+    labels: np.ndarray
+    rejected: np.ndarray
+    """Whether it answers unknown in place of that label."""
+    reference: np.ndarray
+    in_crops: PseudoLabels | None
+    left_out: float | None
+
+
+def judge(
+    models: Mapping[str, FinishedModel],
+    table: ImageTable,
+    extracted: SourceModelFeatures,
+    pseudo: PseudoLabels | None,
+    costs: Mapping[str, Cost] | None = None,
+) -> Verdict:
+    """The source model comes first. `pseudo` is None where it was the only labeller."""
+    foreign = models[BASELINE].rejected
+    if pseudo:
+        foreign = (pseudo.foreign if table.allows_unknown else pseudo.suspects).numpy()
+    # Foreign images form clusters that no model should follow, and copies prove nothing twice.
+    judged, hashes = np.flatnonzero(~foreign | foreign.all()), np.array(table.target.hashes)
+    rows = judged[np.unique(hashes[judged], return_index=True)[1]]
+    places, taught = torch.from_numpy(rows), None
+    teacher = next((name for name, each in models.items() if each.base == "teacher"), None)
+    if pseudo:
+        in_crops = {n: each.in_crops.select(places) for n, each in models.items() if each.in_crops}
+        taught = TeachersLabels(pseudo.select(places), in_crops, teacher)
+    # Only `teacher` is taken to gain more from given labels than the source model does.
+    labels_count = teacher and len(table.given_hashes) >= LEAST_GIVEN
+    verdict = decide(
+        extracted.judge(table, places),
+        {name: Candidate(each.labels[rows], each.reference[rows]) for name, each in models.items()},
+        table.classes,
+        costs,
+        len(judged) - len(rows),
+        taught,
+        {n: e.left_out for n, e in models.items() if labels_count and e.left_out is not None},
+    )
+    if foreign.any() and not table.allows_unknown:
+        facts = {"count": foreign.sum(), "images": len(foreign), "share": foreign.mean()}
+        verdict = verdict._replace(notes=[Finding("foreign", **facts)])
+    places = places[table.target_labels[places] == NO_LABEL]
+    if cause := why_withheld(pseudo.select(places) if pseudo else None):
+        bases, given = [each.base for each in models.values()], bool(table.given_hashes)
+        withheld = Finding("withheld", cause=cause, methods=bases, labels_given=given)
+        return verdict._replace(withheld=withheld)
+    assert pseudo is not None
+    estimates = {
+        name: estimate_from_teachers(
+            (each.in_crops or pseudo).select(places), each.labels[places.numpy()]
+        )
+        for name, each in models.items()
+    }
+    return verdict._replace(estimates=estimates)

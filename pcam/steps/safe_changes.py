@@ -1,0 +1,167 @@
+"""Which changes of an image keep its class, as the labelled source shows.
+
+A mirror turns `left` into `right`, and grey makes a ripe fruit like an unripe one.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from pcam import ranks
+from pcam.data.augmenting import Effects, augment, canvas_side, strongest_effects
+from pcam.data.batches import sample
+from pcam.data.image_set import ImageSet
+from pcam.data.image_table import ImageTable
+from pcam.data.views import Augmentation, normalise
+from pcam.devices import autocast, fastest_precision
+from pcam.encoders.backbone import Backbone
+from pcam.encoders.feature_store import FeatureStore
+from pcam.encoders.reference import THUMBNAIL_SIDE, VIEWS, thumbnails
+from pcam.labelling.linear import solve_ridge
+from pcam.networks.architecture import Network
+from pcam.networks.layers import feature_map
+from pcam.runtime import RuntimeSettings
+from pcam.training.settings import TrainingSettings
+
+UNSAFE_CHANGES = "unsafe_changes"
+"""In a card's provenance: the keys of `augmentation` that were left out, each with a class that
+it would erase."""
+
+_NO_CHANGE = Augmentation()
+_MOVING = ("zoom", "stretch", "rotate")
+_CHANGES = (*_MOVING, "flip", "colour", "greyscale")
+_THUMBNAIL_WIDTH = 3 * THUMBNAIL_SIDE**2
+_FOLDS, _IMAGES_A_CLASS = 4, 16
+_LEAST_RECOGNISED = 0.7
+_STANDARD_ERRORS = 1.5
+
+log = logging.getLogger(__name__)
+
+
+def unsafe_changes(
+    augmentation: Augmentation,
+    table: ImageTable,
+    backbone: Backbone,
+    runtime: RuntimeSettings,
+) -> dict[str, str]:
+    """Each change is tried alone, and at its strongest."""
+    asked = [key for key in _CHANGES if getattr(augmentation, key) != getattr(_NO_CHANGE, key)]
+    # Thumbnails lose a class whenever its pixels move, so they cannot judge that.
+    asked = [key for key in asked if backbone.card.pretrained or key not in _MOVING]
+    if not (asked and augmentation.checked):
+        return {}
+    members = ((table.known_labels == each).nonzero()[:, 0] for each in range(len(table.classes)))
+    rows = torch.cat([sample(each, _IMAGES_A_CLASS) for each in members])
+    labels, images = table.known_labels[rows], table.labelled.select(rows.tolist())
+    plain, found = _features(images, _NO_CHANGE, backbone, runtime), {}
+    before = [_margins([each], labels) for each in plain]
+    for key in asked:
+        strength = 1.0 if key == "greyscale" else getattr(augmentation, key)
+        change = _NO_CHANGE.model_copy(update={key: strength})
+        changed = _features(images, change, backbone, runtime)[: 1 if key in _MOVING else None]
+        after = [_margins(both, labels) for both in zip(plain, changed, strict=False)]
+        if (erased := erased_class(before[: len(after)], after, labels)) is not None:
+            found[key] = table.classes[erased]
+    return ranks.from_first(found)
+
+
+def with_reference_views(augmentation: Augmentation) -> Augmentation:
+    """Also the changes that the reference features make."""
+    zoom = (1.0, 1 / VIEWS[1].share) if augmentation.zoom == _NO_CHANGE.zoom else augmentation.zoom
+    return augmentation.model_copy(update={"zoom": zoom, "flip": True, "greyscale": 1.0})
+
+
+def without(unsafe: Mapping[str, str], settings: TrainingSettings) -> TrainingSettings:
+    off = {key: getattr(_NO_CHANGE, key) for key in unsafe}
+    for key, name in unsafe.items():
+        if getattr(settings.augmentation, key) != off[key]:
+            log.info("The augmentation '%s' is left out, as it would erase '%s'.", key, name)
+    augmentation = settings.augmentation.model_copy(update=off)
+    return settings.model_copy(update={"augmentation": augmentation})
+
+
+def erased_class(before: list[Tensor], after: list[Tensor], labels: Tensor) -> int | None:
+    """One that loses over half of its margin, in the kind of features that see it best."""
+    for label in (torch.bincount(labels) >= _FOLDS).nonzero()[:, 0].tolist():
+        own = labels == label
+        best = max(range(len(before)), key=lambda kind: _above_zero(before[kind][own]))
+        plain, changed = before[best][own], after[best][own]
+        is_recognised = (plain > 0).float().mean() >= _LEAST_RECOGNISED
+        if is_recognised and _above_zero(plain / 2 - changed) > _STANDARD_ERRORS:
+            return label
+    return None
+
+
+def _above_zero(values: Tensor) -> float:
+    """The mean, in standard errors."""
+    return float(values.mean() / values.std().clamp(min=1e-6)) * len(values) ** 0.5
+
+
+def _margins(views: Sequence[Tensor], labels: Tensor) -> Tensor:
+    """By how much each image's class leads in the last view, for a probe of the other images.
+
+    The probe learns from all views. So a change may look new to it, if the class still shows.
+    """
+    wanted, folds = F.one_hot(labels).float(), torch.arange(len(labels)) % _FOLDS
+    scores = torch.zeros_like(wanted)
+    for held in (folds == each for each in range(_FOLDS)):
+        features = torch.cat([each[~held] for each in views])
+        answers, centre = wanted[~held].repeat(len(views), 1), features.mean(dim=0)
+        features, answers = features - centre, answers - answers.mean(dim=0)
+        penalty = len(views) * float(features.square().sum(dim=1).mean()) + 1e-6
+        if len(features) < features.shape[1]:  # the same weights, from the smaller matrix
+            weights = features.T @ solve_ridge(features.T, penalty, answers)
+        else:
+            weights = solve_ridge(features, penalty, features.T @ answers)
+        scores[held] = (views[-1][held] - centre) @ weights
+    return (scores * wanted).sum(dim=1) - scores.masked_fill(wanted > 0, -torch.inf).amax(dim=1)
+
+
+def _features(
+    images: ImageSet, change: Augmentation, backbone: Backbone, runtime: RuntimeSettings
+) -> list[Tensor]:
+    """The pretrained network's, if any, and thumbnails, for the colours that it ignores."""
+    seen, pretrained = backbone.card.preprocessing, backbone.untrained()
+    canvas = {"size": canvas_side(seen.size, change, False), "mean": (0,) * 3, "std": (1,) * 3}
+    loader, hashes = runtime.loader(seen.model_copy(update=canvas)), images.pixel_hashes()
+
+    def compute(rows: Tensor) -> Iterator[Tensor]:
+        network = pretrained().to(loader.device) if pretrained else None
+        seeds = [int(hashes[row][:16], 16) for row in rows.tolist()]
+        effects = strongest_effects(change, [np.random.default_rng(each) for each in seeds])
+        look = partial(_changed_features, network, backbone, change)
+        precision = (
+            fastest_precision(loader.device, network.num_features) if network else torch.float32
+        )
+        views = loader.views(images, rows=rows)
+        yield replace(loader, precision=precision).scan(look, views, *effects, quiet=True)[0]
+
+    if pretrained is None:
+        return [next(compute(torch.arange(len(images))))]
+    identity = [*backbone.identity(loader.device), change.model_dump()]
+    joined = FeatureStore(__name__, identity).complete(hashes, compute)
+    return [*joined.tensor_split([-_THUMBNAIL_WIDTH], dim=1)]
+
+
+def _changed_features(
+    network: Network | None,
+    backbone: Backbone,
+    change: Augmentation,
+    canvases: Tensor,
+    *effects: Tensor,
+) -> list[Tensor]:
+    seen = backbone.card.preprocessing
+    with autocast(canvases.device, torch.float32):
+        views = augment(canvases, Effects(*effects), seen.size, change)
+    views = normalise(views, *views.new_tensor([seen.mean, seen.std]))
+    if network is None:
+        return thumbnails(views)
+    # The class token hardly tells left from right, and the mean patch of each quarter does.
+    quarters = F.adaptive_avg_pool2d(feature_map(network, views).float().cpu(), 2)
+    return [torch.cat([quarters.flatten(1), *thumbnails(views)], dim=1)]

@@ -1,1 +1,0 @@
-"""Frozen encoders, the evidence of class names, and their fusion into one classifier."""

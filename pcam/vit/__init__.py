@@ -1,1 +1,0 @@
-"""Stock timm Vision Transformers: creating them, loading them and stepping through them."""
