@@ -29,8 +29,8 @@ from pcam.encoders.reference import ReferenceFeatures
 from pcam.inputs.domain import index_domain
 from pcam.methods import BASELINE
 from pcam.steps.adapt import StartingPoint, adapt
-from pcam.steps.extract import extract
-from pcam.steps.label import TaskFeatures, label
+from pcam.steps.extract import TaskFeatures, extract
+from pcam.steps.label import label
 from pcam.steps.pretrain import pretrain
 from pcam.training.job import Training
 from pcam.training.trainer import Trainer

@@ -31,6 +31,7 @@ from pcam.inputs.domain import Domain, domain_names
 from pcam.inputs.find import check_columns
 from pcam.judging.verdict import Verdict
 from pcam.judging.wording import sentence
+from pcam.labelling.pseudo_labels import Labelling
 from pcam.labelling.teachers import Teachers
 from pcam.methods import BASELINE, NAMES, find_method
 from pcam.methods.base import Method
@@ -39,10 +40,10 @@ from pcam.model import LEFT_OUT_SCORE, Classifier
 from pcam.settings import parse
 from pcam.steps.adapt import Adapted, Recipe, StartingPoint
 from pcam.steps.adapt import adapt as adapt_method
-from pcam.steps.extract import extract
+from pcam.steps.extract import TaskFeatures, extract
 from pcam.steps.index import index
 from pcam.steps.judge import FinishedModel, judge
-from pcam.steps.label import TaskFeatures, label
+from pcam.steps.label import SOURCE_MODEL, label
 from pcam.steps.pair import pair
 from pcam.steps.preflight import DomainFacts, check_depth, source_notes, target_notes
 from pcam.steps.pretrain import pretrain
@@ -166,7 +167,8 @@ def _take_steps(
         domain_reference(each, backbone, experiment.reference, runtime) for each in domains.values()
     ]
     task = TaskFeatures(table, extract(source_model, table, views[0], views[1], runtime), teachers)
-    labelling, first_round, finished = label(task)[0], RoundData(), {}
+    (fused, by_labeller), first_round, finished = label(task), RoundData(), {}
+    labelling = fused if teachers else Labelling(by_labeller[SOURCE_MODEL])
     if wanted.pairing:
         pairing = pair(task, labelling.labels, wanted.pairing, pick_device(runtime.device))
         first_round = RoundData(pairing.pairs, pairing.pseudo_labels)

@@ -135,7 +135,7 @@ class TransformersCheckpoint:
     def _resampled(self, positions: Tensor, image_size: int) -> Tensor:
         """With antialiasing, as timm does and Transformers mostly does not.
 
-        Without it, DINOv2 at 112 px loses several points across domains (docs/accuracy.md).
+        Without it, DINOv2 at 112 px loses about six points across domains.
         """
         count = positions.shape[1]
         return resample_abs_pos_embed(

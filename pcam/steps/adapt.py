@@ -32,8 +32,8 @@ from pcam.networks.architecture import Network
 from pcam.networks.layers import freeze
 from pcam.pairing import PairingSettings
 from pcam.runtime import RuntimeSettings
+from pcam.steps.extract import TaskFeatures
 from pcam.steps.finishing import finish
-from pcam.steps.label import TaskFeatures
 from pcam.steps.safe_changes import UNSAFE_CHANGES, unsafe_changes, without
 from pcam.training.job import Train, Training, provenance
 from pcam.training.settings import TrainingSettings
@@ -119,7 +119,7 @@ def _frozen(
     runtime: RuntimeSettings,
 ) -> Adapted:
     """Nothing here is left to chance, so `seed` is only recorded."""
-    table, extracted, teachers = task
+    table, teachers = task.table, task.teachers
     assert teachers is not None
     cards = kind.choose(teachers.cards)
     method = kind([*map(Encoder.pretrained, cards)], *kind.head(teachers, labelling.weights))
@@ -143,7 +143,7 @@ def _frozen(
     finish(model, table, target, labelling.labels, loader, source.features)
     rows = sample(torch.arange(len(table.labelled)), _SOURCE_IMAGES_SHOWN)
     explain = partial(Explanations, np.empty(0, int), rows.numpy(), source.features[rows].numpy())
-    return Adapted(model, target, extracted.target.reference, explain)
+    return Adapted(model, target, task.extracted.target.reference, explain)
 
 
 def _student(
@@ -156,7 +156,8 @@ def _student(
     train: Train,
 ) -> Adapted:
     assert recipe.training and issubclass(recipe.kind, Method)
-    (table, extracted, teachers), source = features, start.source_model.card
+    table, extracted, teachers = features.table, features.extracted, features.teachers
+    source = start.source_model.card
     backbone, judge = start.own_backbone or start.backbone, extracted.judge(table)
     unsafe = unsafe_changes(recipe.training.augmentation, table, backbone, runtime)
     torch.manual_seed(seed)

@@ -1,6 +1,6 @@
 """What the source model makes of a task's images."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from torch import Tensor
 
@@ -11,6 +11,9 @@ from pcam.judging.label_free import Candidate, Judge
 from pcam.model import Classifier
 from pcam.runtime import RuntimeSettings
 from pcam.steps.safe_changes import UNSAFE_CHANGES
+
+if TYPE_CHECKING:  # so that a change to the teachers does not rerun this step
+    from pcam.labelling.teachers import Teachers
 
 
 class DomainFeatures(NamedTuple):
@@ -31,6 +34,14 @@ class SourceModelFeatures(NamedTuple):
         labels = self.target.probabilities[rows].argmax(dim=1).numpy()
         baseline = Candidate(labels, self.target.reference[rows].numpy())
         return Judge(self.source.reference.numpy(), table.known_labels.numpy(), baseline)
+
+
+class TaskFeatures(NamedTuple):
+    """What the steps before `label` know of a task."""
+
+    table: ImageTable
+    extracted: SourceModelFeatures
+    teachers: "Teachers | None"
 
 
 def extract(

@@ -1,25 +1,15 @@
 """The target's pseudo-labels: each labeller forms its own, and they are fused into one record."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import torch
 
-from pcam.data.image_table import ImageTable
 from pcam.labelling.linear import EncoderFeatures
 from pcam.labelling.pseudo_labels import Labelling, PseudoLabels, fused
 from pcam.labelling.screening import foreign_chance
-from pcam.labelling.teachers import Teachers
-from pcam.steps.extract import SourceModelFeatures
+from pcam.steps.extract import TaskFeatures
 
 SOURCE_MODEL = "source_model"
-
-
-class TaskFeatures(NamedTuple):
-    """What the steps before `label` know of a task."""
-
-    table: ImageTable
-    extracted: SourceModelFeatures
-    teachers: Teachers | None
 
 
 class Labeller(Protocol):

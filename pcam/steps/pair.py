@@ -7,7 +7,7 @@ import torch
 from pcam.data.batches import LabelledFeatures
 from pcam.labelling.pseudo_labels import PseudoLabels
 from pcam.pairing import Pairing, PairingSettings, make_pairs
-from pcam.steps.label import TaskFeatures
+from pcam.steps.extract import TaskFeatures
 
 log = logging.getLogger(__name__)
 

@@ -31,7 +31,7 @@ from ..process.dvc_state import mend_torn_files
 from .jobs import Job
 from .snapshot import Snapshot
 
-_BY_DIGEST = ("data/", "out/labels/", "out/teacher_features/")
+_ADAPT_ALSO_READS = ("out/labels/", "out/teacher_features/")
 
 logging.getLogger("dvc").setLevel(logging.ERROR)
 
@@ -174,7 +174,8 @@ class Clone:
         """With the stages whose outputs it may read though DVC knows only a digest of them."""
         stage = self._stages[name]
         above = networkx.descendants(self._graph, stage)
-        hashed = {s for s in above if any(out.def_path.startswith(_BY_DIGEST) for out in s.outs)}
+        places = ("data/", *_ADAPT_ALSO_READS * (_group(name) == "adapt"))
+        hashed = {s for s in above if any(out.def_path.startswith(places) for out in s.outs)}
         return {*self._graph[stage], *hashed}
 
     def _unknown(self, name: str) -> UserError:

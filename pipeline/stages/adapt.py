@@ -10,6 +10,7 @@ import torch
 
 from pcam import ranks
 from pcam.data.batches import RoundData
+from pcam.errors import UserError
 from pcam.methods import find_method
 from pcam.methods.base import Method
 from pcam.model import Classifier, load
@@ -24,7 +25,7 @@ from ..store.explanations import write_explanations
 from ..store.features import FirstLabels, Pairs
 from ..store.method_code import read_method_plan
 from ..store.params import lookup
-from ..store.plans import MethodPlan, PairingPlan
+from ..store.plans import MethodPlan, PairingPlan, digest_of_given
 from ..store.pseudo_labels import read_labelling, write_labels
 from ..store.runs import RUN_FILE, Curves, Predictions, Times
 from ..store.stage import Stage
@@ -50,8 +51,10 @@ def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
 
     with process_group(runtime) if plan.training else nullcontext(), resumable:
         given = PairingPlan.read(stage.input(this.pairs) / PairingPlan.FILE)
+        if given.inputs != digest_of_given(stage, this, given):
+            raise UserError("The pseudo-labels have changed since `pair` ran. Run `dvc repro`.")
         task, start = read_task(stage, this, given), _starting_point(stage, this)
-        labelling = read_labelling(*map(stage.input, this.pseudo_label_files(bool(given.teachers))))
+        labelling = read_labelling(*this.pseudo_label_files(bool(given.teachers)))
         adapted = adapt(_recipe(plan, this), task, labelling, start, seed, runtime, train)
         explanations = adapted.explain() if adapted.explain else None
         if ranks.rank() == 0:

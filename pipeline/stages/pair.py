@@ -3,20 +3,16 @@
 `adapt` depends on those through the digest alone, so new teachers retrain no method that has none.
 """
 
-from pcam.hashing import digest, file_hash
-
 from ..store import layout
 from ..store.features import FirstLabels, Pairs
-from ..store.plans import PairingPlan
-from ..store.stage import Stage, files_under
+from ..store.plans import PairingPlan, digest_of_given
+from ..store.stage import Stage
 
 
 def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
     this = layout.Run(source, target, method, seed)
     plan = PairingPlan.read(stage.input(PairingPlan.file(method)))
-    given = this.pseudo_label_files(bool(plan.teachers))
-    given += [layout.teacher_features(name) for name in (source, target) if plan.teachers]
-    inputs = digest([file_hash(file) for path in given for file in files_under(stage.input(path))])
+    inputs = digest_of_given(stage, this, plan)
     plan.model_copy(update={"inputs": inputs}).write(this.pairs / plan.FILE)
     if plan.pairing is None:
         return
@@ -31,7 +27,8 @@ def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
 
     device = pick_device(runtime_of(stage, needs_gpu=False).device)
     settings = PairingSettings.model_validate(plan.pairing)
-    found = pair(read_task(stage, this, plan), read_labels(given[0]), settings, device)
+    labels = read_labels(this.pseudo_label_files(bool(plan.teachers))[0])
+    found = pair(read_task(stage, this, plan), labels, settings, device)
     ours, theirs = found.candidates.T
     Pairs.write(
         this.pairs, source=ours, target=theirs, similarity=found.similarity, kept=found.kept

@@ -32,10 +32,10 @@ def run(stage: Stage, source: str, target: str) -> None:
 
 def _verdict(stage: Stage, runs: Sequence[layout.Run], costs: Mapping[str, Cost]) -> Verdict:
     unknown = LabellingPlan.read(stage.input(layout.LABELLING_PLAN)).unknown
-    table, extracted, _ = read_task(stage, runs[0], LabellingPlan(unknown=unknown))
+    task = read_task(stage, runs[0], LabellingPlan(unknown=unknown))
     stage.input(runs[0].labels)
     models = {each.method: _finished(stage, each) for each in runs}
-    found = judge(models, table, extracted, teachers_labels(runs), costs)
+    found = judge(models, task.table, task.extracted, teachers_labels(runs), costs)
     return Verdict(
         recommended=found.recommended,
         reason=sentence(found.reason),

@@ -8,8 +8,11 @@ from typing import ClassVar
 
 from pydantic import Field, JsonValue
 
+from pcam.hashing import digest, file_hash
+
 from . import layout
 from .record import Record
+from .stage import Stage, files_under
 
 Values = dict[str, JsonValue]
 
@@ -59,6 +62,13 @@ class PairingPlan(Plan, LabellingPlan):
     pairing: Values | None
     inputs: str = ""
     """In the copy that `pair` hands on: a digest of the labels and features that it is given."""
+
+
+def digest_of_given(stage: Stage, run: layout.Run, plan: PairingPlan) -> str:
+    """Of the pseudo-labels and the teachers' features that a run reads."""
+    given = run.pseudo_label_files(bool(plan.teachers))
+    given += [layout.teacher_features(name) for name in run[:2] if plan.teachers]
+    return digest([file_hash(file) for path in given for file in files_under(stage.input(path))])
 
 
 class ScoringPlan(Record):

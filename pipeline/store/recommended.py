@@ -11,7 +11,7 @@ from pcam.errors import UserError
 from pcam.files import read_json, write_json
 
 from . import layout
-from .params import all_runs, read_params
+from .params import read_params
 from .results import Verdicts
 from .shared_weights import link_or_copy
 
@@ -25,7 +25,7 @@ def model_folder(given: Path) -> Path:
     """
     if not (given / layout.PARAMS).is_file() or (given / layout.MODEL_CARD).exists():
         return _or_last_good(given)
-    named, results = recommended_models(given) or last_recommended(given), given / layout.RESULTS
+    named, results = recommended_models(given), given / layout.RESULTS
     folders = [given / each for each in named]
     if len(folders) > 1:
         more = f", and {len(folders) - 3} more in {results}" * (len(folders) > 3)
@@ -55,22 +55,25 @@ def _or_last_good(model: Path) -> Path:
 
 
 def recommended_models(workspace: Path) -> list[str]:
-    """For each task, with the first seed. Empty until all have their verdicts."""
-    firsts: dict[tuple[str, str], layout.Run] = {}
+    """For each task, with its first seed. Until all have a verdict, those of the run before."""
     try:
-        for run in all_runs(read_params(workspace / layout.PARAMS)):
-            firsts.setdefault(run[:2], run)
+        tasks = read_params(workspace / layout.PARAMS)["tasks"]
+        files = [workspace / layout.verdict(each["source"], each["target"]) for each in tasks]
     except (KeyError, TypeError, UserError):  # an edit that the next run will complain of
-        return []
+        files = []
+    if not (files and all(map(Path.exists, files))):
+        if earlier := _last_recommended(workspace):
+            return earlier
+        files = sorted(workspace.glob(str(layout.verdict("*", "*"))))
     models = []
-    for task, run in firsts.items():
-        file = workspace / layout.verdict(*task)
-        if verdict := file.exists() and Verdicts.read(file).seeds.get(str(run.seed)):
-            models.append(run._replace(method=verdict.recommended).model.as_posix())
-    return models if len(models) == len(firsts) else []
+    for file in files:
+        seed, verdict = next(iter(Verdicts.read(file).seeds.items()))
+        run = layout.Run(file.parent.name, file.stem, verdict.recommended, int(seed))
+        models.append(run.model.as_posix())
+    return models
 
 
-def last_recommended(workspace: Path) -> list[str]:
+def _last_recommended(workspace: Path) -> list[str]:
     file = workspace / layout.LAST_GOOD / layout.RECOMMENDED
     return read_json(file)["models"] if file.exists() else []
 
@@ -91,7 +94,7 @@ def keep_last_good(workspace: Path) -> None:
             for method in verdict.scores
         ]
         kept = workspace / layout.LAST_GOOD
-        is_kept = has_the_models(kept, workspace) and last_recommended(workspace) == best
+        is_kept = has_the_models(kept, workspace) and _last_recommended(workspace) == best
         if best and set(wanted) <= set(whole) and not is_kept:
             copy_models(workspace, kept)
 

@@ -3,8 +3,8 @@
 import torch
 
 from pcam.labelling.pseudo_labels import Labelling, PseudoLabels
-from pcam.steps.extract import DomainFeatures, SourceModelFeatures
-from pcam.steps.label import LABELLERS, TaskFeatures, label
+from pcam.steps.extract import DomainFeatures, SourceModelFeatures, TaskFeatures
+from pcam.steps.label import LABELLERS, label
 from tests.tiny import assert_close, table_of
 
 SEEN = DomainFeatures(torch.eye(2), torch.tensor([[0.9, 0.1], [0.4, 0.6]]), torch.eye(2))

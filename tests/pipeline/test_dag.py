@@ -66,6 +66,10 @@ def test_editing_the_teachers_retrains_no_source_model():
         assert not stages_importing(path) & {"backbone", "reference", "pretrain", "extract"}
 
 
+def test_a_new_labeller_reruns_other_stages_only_through_its_labels():
+    assert stages_importing("pcam/steps/label.py") == {"label"}
+
+
 def test_no_stage_that_trains_or_chooses_depends_on_target_labels():
     labels = Path("out/index/domains/${item.task.target}/labels.parquet")
     readers = [n for n, s in STAGES.items() if any(map(labels.is_relative_to, s.get("deps", ())))]

@@ -1,12 +1,14 @@
 """`pcam predict` and `pcam export`, given a workspace."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 from pipeline.commands import predict
 from pipeline.store import layout
+from pipeline.store.recommended import keep_last_good, model_folder
 from pipeline.store.results import Verdict, Verdicts
 from tests.stores import command, refusal
 from tests.toy import toy_classifier, toy_method, write_domain
@@ -22,7 +24,7 @@ def judged(**best):
     params = {"format_version": 1, "tasks": tasks, "methods": ["tvt", "pcam"], "seeds": [3, 0]}
     Path("work/params.yaml").write_text(json.dumps(params))
     for target, method in ((k, v) for k, v in best.items() if v):
-        seeds = {"0": "tvt", "3": method}
+        seeds = {"3": method, "0": "tvt"}
         found = {
             k: Verdict(recommended=v, reason="", scores={}, warnings={}) for k, v in seeds.items()
         }
@@ -45,6 +47,14 @@ def test_it_means_the_first_seeds_recommended_model_whatever_the_report_says(cap
     command("predict", BEST, "b", "--out", "direct.csv")
     assert Path("out.csv").read_text() == Path("direct.csv").read_text()
     assert "cannot be" in refusal(capsys, "export", "work", "--onnx", f"{BEST}/model.json")
+
+
+def test_a_task_that_was_added_and_not_yet_run_loses_no_model():
+    judged(b="pcam", c=None)
+    assert model_folder(Path("work")) == Path(BEST)
+    keep_last_good(Path("work"))
+    shutil.rmtree("work/out")
+    assert model_folder(Path("work")).is_relative_to(Path("work").absolute() / layout.LAST_GOOD)
 
 
 @pytest.mark.parametrize("arguments", [PREDICT, EXPORT])

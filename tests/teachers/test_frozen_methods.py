@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,8 +16,10 @@ from threadpoolctl import threadpool_limits
 import pcam
 from pcam.errors import UserError
 from pcam.export import export_onnx
+from pipeline.stages import adapt
 from pipeline.store.features import FirstLabels
 from pipeline.store.runs import Predictions
+from pipeline.store.stage import Stage
 from pipeline.store.tables import read_table
 from tests.servers import bare_environment
 from tests.toy import COLOURS, same_weights, write_domain
@@ -74,6 +77,15 @@ def test_the_teachers_label_once_and_their_features_are_stored_once(user):
     record = read_table(folder / "labels.parquet")
     assert (record["probabilities"].shape, record["foreign_chance"].shape) == ((18, 3), (18,))
     np.testing.assert_equal(record, read_table(folder / "by_labeller/teachers.parquet"))
+
+
+def test_adapt_refuses_labels_that_its_digest_does_not_stand_for(user, monkeypatch, tmp_path):
+    monkeypatch.chdir(shutil.copytree(user.workspace, tmp_path / "work", symlinks=True))
+    folder = Path("out/labels/a_and_b/c/0")
+    shutil.copyfile(folder / "by_labeller/source_model.parquet", folder / "labels.parquet")
+    monkeypatch.setattr("sys.path", [*sys.path])
+    with pytest.raises(UserError, match="have changed since `pair` ran"):
+        adapt.run(Stage(), "a_and_b", "c", "teacher", 0)
 
 
 def test_mlflow_has_the_source_model_with_its_new_temperature(user):

@@ -6,8 +6,7 @@ import torch
 
 from pcam.encoders.settings import TeacherSettings
 from pcam.labelling.teachers import Teachers
-from pcam.steps.extract import DomainFeatures, SourceModelFeatures
-from pcam.steps.label import TaskFeatures
+from pcam.steps.extract import DomainFeatures, SourceModelFeatures, TaskFeatures
 
 from ...store import layout
 from ...store.features import SourceFeatures, TargetFeatures
