@@ -93,7 +93,7 @@ def find_neighbours(
             similarity = products(rows, target[column : column + block], room)
             cosines, places = _greatest(similarity, 1)
             of_source.merge(slice(row, row + block), cosines, column + places)
-            cosines, places = _greatest(similarity.T, 1)
+            cosines, places = _greatest(similarity, 1, dim=0)
             of_target.merge(slice(column, column + block), cosines, row + places)
     return Neighbours(of_source.rows[:, 0].cpu(), of_target.rows[:, 0].cpu())
 
@@ -149,15 +149,18 @@ def _search_lists(index: Any, queries: Tensor, lists: int, count: int) -> Neares
     return found
 
 
-def _greatest(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`_top`, sought only in the groups with the greatest maxima, which are far quicker to find."""
-    width = values.shape[1]
-    whole, rest = values.tensor_split([width - width % _GROUP], dim=1)
-    maxima = [whole.unflatten(1, (width // _GROUP, _GROUP)).amax(dim=2)]
-    maxima += [rest.amax(dim=1, keepdim=True)] if width % _GROUP else []
-    groups = _top(torch.cat(maxima, dim=1), count)[1]
+def _greatest(values: Tensor, count: int, dim: int = 1) -> tuple[Tensor, Tensor]:
+    """`_top` along `dim`, sought only in the groups with the greatest maxima, which is far quicker.
+
+    Those are found before any transposing, which would make that several times as slow.
+    """
+    width = values.shape[dim]
+    whole, rest = values.tensor_split([width - width % _GROUP], dim)
+    maxima = [whole.unflatten(dim, (width // _GROUP, _GROUP)).amax(dim + 1)]
+    maxima += [rest.amax(dim, keepdim=True)] if width % _GROUP else []
+    groups = _top(torch.cat(maxima, dim).movedim(dim, 1), count)[1]
     columns = (_GROUP * groups[:, :, None] + torch.arange(_GROUP, device=values.device)).flatten(1)
-    members = values.gather(1, columns.clamp(max=width - 1))
+    members = values.movedim(dim, 1).gather(1, columns.clamp(max=width - 1))
     found, places = _top(members.masked_fill_(columns >= width, -torch.inf), count)
     return found, columns.gather(1, places)
 
