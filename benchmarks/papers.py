@@ -82,20 +82,13 @@ def outcomes(given: Namespace) -> Iterator[Outcome]:
         guess = first.method.predict_domain(target, loader).logits.argmax(dim=1)
         yield outcome(BASELINE, seed, [guess], perf_counter() - started)
         task = TaskFeatures(images, extract(first, images, ours, theirs, runtime), None)
+        labelling = label(task)[0]
         for name in names:
             recipe = recipes[name]
             own = load_backbone(recipe.backbone, recipe.preprocessing) if recipe.backbone else None
             start = StartingPoint(deepcopy(first), backbone, own, experiment.reference, RoundData())
             settings = recipe.settings.for_task(_name(given.source), _name(given.target))
-            adapt(
-                replace(recipe, settings=settings),
-                task,
-                label(task)[0],
-                start,
-                seed,
-                runtime,
-                train,
-            )
+            adapt(replace(recipe, settings=settings), task, labelling, start, seed, runtime, train)
             yield outcome(name, seed, trainers[-1].round_labels, trainers[-1].test_seconds)
 
 

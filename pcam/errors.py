@@ -27,10 +27,10 @@ def bullets(items: Sequence[str], limit: int = 20) -> str:
     return "\n".join(lines)
 
 
-def some(items: Sequence[str], limit: int = 10) -> str:
+def some(items: Sequence[str], limit: int = 10, between: str = ", ") -> str:
     """In one line, the ones past `limit` only counted."""
     more = len(items) - limit
-    return ", ".join(items[:limit]) + f" and {more:,} more" * (more > 0)
+    return between.join(items[:limit]) + f" and {more:,} more" * (more > 0)
 
 
 def quoted(names: Sequence[str], limit: int = 30) -> str:

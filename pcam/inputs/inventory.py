@@ -11,7 +11,7 @@ from typing import NotRequired, TypedDict
 from pcam.cores import usable_cores
 from pcam.data.decoding import AS_STORED, Decoding
 from pcam.data.images import FORMAT_NAMES, decode, deep_range, read_bytes, upright_size
-from pcam.errors import ImageError, UserError, bullets
+from pcam.errors import ImageError, UserError, bullets, some
 from pcam.inputs.appearance import Appearance, cautions, find_white_level
 from pcam.inputs.entries import Entry, Listing, Skipped
 
@@ -178,5 +178,4 @@ def describe(summary: Summary) -> str:
 
 
 def _equated(names: list[str]) -> str:
-    more = len(names) - _COPIES_SHOWN
-    return " = ".join(names[:_COPIES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    return some(names, _COPIES_SHOWN, " = ")

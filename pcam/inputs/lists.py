@@ -11,7 +11,15 @@ from pcam.errors import UserError
 from pcam.inputs.columns import Columns
 from pcam.inputs.entries import Row
 from pcam.inputs.filetypes import IMAGE_SUFFIX, has_image_suffix
-from pcam.inputs.grid import SAMPLE, Grid, Record, check_size, filled_records, names_columns
+from pcam.inputs.grid import (
+    SAMPLE,
+    Grid,
+    Record,
+    check_size,
+    filled_records,
+    first_image_row,
+    names_columns,
+)
 from pcam.inputs.names import words
 from pcam.inputs.tables import Table
 
@@ -77,12 +85,11 @@ def parse_list(path: Path, lines: Sequence[str], columns: Columns, *, labelled: 
 def read_delimited(path: Path, lines: Sequence[str], columns: Columns) -> Grid | None:
     """None where the text is better read as a plain list."""
     start = list(islice(filter(str.strip, lines), SAMPLE))
-    samples = {each: [cells for _, cells in _records(path, start, each)] for each in _DELIMITERS}
+    records = {each: _records(path, start, each) for each in _DELIMITERS}
+    samples = {each: [cells for _, cells in rows] for each, rows in records.items()}
     delimiter = max(samples, key=lambda each: _fit(samples[each], columns))
     sample, by_name = samples[delimiter], path.suffix.lower() in TABLE_SUFFIXES
-    first_image = next(
-        (at for at, cells in enumerate(sample) if any(map(has_image_suffix, cells))), None
-    )
+    first_image = first_image_row(records[delimiter])
     above = sample[:first_image]
     has_header = any(names_columns(cells, columns) for cells in above)
     if not (has_header and first_image is not None) and any(

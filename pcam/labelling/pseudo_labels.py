@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+FOREIGN_ABOVE = 0.5
+
 _NOTABLE_FOREIGN_SHARE = 0.1
 
 
@@ -28,7 +30,7 @@ class PseudoLabels(NamedTuple):
 
     @property
     def foreign(self) -> Tensor:
-        return self.foreign_chance > 0.5
+        return self.foreign_chance > FOREIGN_ABOVE
 
     @property
     def suspects(self) -> Tensor:

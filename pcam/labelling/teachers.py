@@ -17,7 +17,7 @@ from pcam.encoders.settings import EncoderCard, TeacherSettings
 from pcam.encoders.teacher_features import encode_domain
 from pcam.hashing import digest
 from pcam.labelling.linear import EncoderFeatures, trust_in_names
-from pcam.labelling.pseudo_labels import Labelling, PseudoLabels
+from pcam.labelling.pseudo_labels import FOREIGN_ABOVE, Labelling, PseudoLabels
 from pcam.labelling.screening import foreign_chance
 from pcam.labelling.teacher_head import fit_heads
 from pcam.runtime import RuntimeSettings
@@ -74,7 +74,7 @@ class Teachers:
                 log.info("The class names earn a trust of %.2f, of 1, from %s.", trust, card.name)
         foreign = foreign_chance(encoders, self.table) if foreign is None else foreign
         last = EncoderFeatures(self.source[-1], self.target[-1])
-        table = self.table.screened(foreign > 0.5)
+        table = self.table.screened(foreign > FOREIGN_ABOVE)
         heads = fit_heads(encoders, table, last if self.cards[-1].patches else None)
         probabilities = heads.adapted(torch.cat([*self.target], dim=1)).softmax(dim=1)
         labels, each = probabilities.argmax(dim=1), zip(heads.probes, self.target, strict=False)

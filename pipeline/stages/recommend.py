@@ -71,5 +71,5 @@ def _cost(folder: Path) -> Cost:
         start = perf_counter()
         model(images)
         seconds.append(perf_counter() - start)
-    size = (folder / "model.safetensors").stat().st_size
+    size = (folder / layout.MODEL_WEIGHTS).stat().st_size
     return Cost(megabytes=size / 1e6, milliseconds=1e3 * min(seconds) / _BATCH)

@@ -101,7 +101,7 @@ class ModelFacts(Record):
 
     @classmethod
     def of(cls, model: Path) -> Self:
-        return cls.read(model / "model.json")
+        return cls.read(model / layout.MODEL_CARD)
 
 
 class Times(Record):
@@ -126,5 +126,5 @@ def starting_models(start_from: Path, method: str) -> dict[str, str]:
         )
     if not models.is_dir():
         raise UserError(f"{models} does not exist. Mend 'start_from', or set it to null.")
-    folders = sorted(card.parent for card in models.glob(f"*/*/{method}/*/model.json"))
+    folders = sorted(card.parent for card in models.glob(f"*/*/{method}/*/{layout.MODEL_CARD}"))
     return {str(each): ModelFacts.of(each).provenance.weights_sha256 for each in folders}
