@@ -208,13 +208,16 @@ stages:
     cmd: exec sh ${code}/pipeline/stage.sh label ${item.task} --seed '${item.seed}'
     meta:
       title: label ${item.task.source} to ${item.task.target}, seed ${item.seed}
+      gpu: if_teachers
     deps:
       - out/code/label.json
+      - out/backbone
       - out/features/${item.task.source}/${item.task.target}/${item.seed}
       - out/index/domains/${item.task.source}/images.parquet
       - out/index/domains/${item.task.source}/labels.parquet
       - out/index/domains/${item.task.target}/images.parquet
       - out/plan/labelling.json
+      - out/plan/learning.json
       - out/teacher_features/${item.task.source}
       - out/teacher_features/${item.task.target}
     outs:

@@ -31,7 +31,6 @@ from pcam.inputs.domain import Domain, domain_names
 from pcam.inputs.find import check_columns
 from pcam.judging.verdict import Verdict
 from pcam.judging.wording import sentence
-from pcam.labelling.pseudo_labels import Labelling
 from pcam.labelling.teachers import Teachers
 from pcam.methods import BASELINE, NAMES, find_method
 from pcam.methods.base import Method
@@ -43,7 +42,7 @@ from pcam.steps.adapt import adapt as adapt_method
 from pcam.steps.extract import TaskFeatures, extract
 from pcam.steps.index import index
 from pcam.steps.judge import FinishedModel, judge
-from pcam.steps.label import SOURCE_MODEL, label
+from pcam.steps.label import Learning, label
 from pcam.steps.pair import pair
 from pcam.steps.preflight import DomainFacts, check_depth, source_notes, target_notes
 from pcam.steps.pretrain import pretrain
@@ -167,17 +166,18 @@ def _take_steps(
         domain_reference(each, backbone, experiment.reference, runtime) for each in domains.values()
     ]
     task = TaskFeatures(table, extract(source_model, table, views[0], views[1], runtime), teachers)
-    (fused, by_labeller), first_round, finished = label(task), RoundData(), {}
-    labelling = fused if teachers else Labelling(by_labeller[SOURCE_MODEL])
+    learning = Learning(experiment.learning, backbone, seed, runtime, _train)
+    labels, first_round, finished = label(task, learning), RoundData(), {}
+    labelling, course = labels.fused, labels.course
     if wanted.pairing:
         pairing = pair(task, labelling.labels, wanted.pairing, pick_device(runtime.device))
         first_round = RoundData(pairing.pairs, pairing.pseudo_labels)
-    start = StartingPoint(source_model, backbone, own, experiment.reference, first_round)
+    start = StartingPoint(source_model, backbone, own, experiment.reference, first_round, course)
     for name, recipe in recipes.items():
         adapted = adapt_method(recipe, task, labelling, start, seed, runtime, _train)
-        finished[name] = _for_judging(adapted)
+        finished[name] = for_judging(adapted)
     return adapted.model, judge(
-        finished, table, task.extracted, labelling.labels if teachers else None
+        finished, table, task.extracted, labels.judged_by, None, course.trained_leads
     )
 
 
@@ -186,7 +186,7 @@ def _train(training: Training) -> Trainer:
     return training.run("pretraining on the source" if method == BASELINE else method)
 
 
-def _for_judging(adapted: Adapted) -> FinishedModel:
+def for_judging(adapted: Adapted) -> FinishedModel:
     model, target, reference, _, in_crops = adapted
     labels, answers = (
         each.logits.argmax(dim=1).numpy() for each in (target, model.conclude(target))

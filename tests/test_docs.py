@@ -12,6 +12,7 @@ from pcam.methods import find_method
 from pcam.methods.base import MethodSettings
 from pcam.methods.parts.paired import PairedSettings
 from pcam.networks.architecture import Options
+from pcam.steps.course import LabellerSettings
 from pipeline.config.schema import Params
 from tests.toy import write_domain
 from tests.workspaces import ROOT, examples, small_settings
@@ -40,11 +41,12 @@ SECTIONS = {
         for name, field in fields_of(
             Params, *map(inner, ["data", "benchmark", "reference"])
         ).items()
-        if name not in (*PARTS, "runtime", "tracking")
+        if name not in (*PARTS, "learning", "runtime", "tracking")
     },
     "`backbone` and `preprocessing`": fields_of(inner("backbone"), inner("preprocessing"), Options),
     "`teachers`": fields_of(inner("teachers")),
     "`pretrain` and `adapt`": fields_of(inner("pretrain"), Augmentation),
+    "`learning`": fields_of(inner("learning"), LabellerSettings, without=[inner("adapt")]),
     "`pairing`": fields_of(inner("pairing")),
     "`method`": fields_of(MethodSettings, InputSettings) | {"base": None},
     "`cdtrans` and `pcam`": own_settings("cdtrans", base=PairedSettings),

@@ -7,6 +7,7 @@ from PIL import Image
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
+from pcam.hashing import file_hash
 from pcam.methods import find_method
 from pcam.model import Classifier, ModelCard
 from pcam.training.settings import TrainingSettings
@@ -33,6 +34,15 @@ def toy_task(folder):
     source = write_domain(folder / "source", 0)
     target = write_domain(folder / "target", 1, brighter=40)
     return task_of(ImageSet(source), torch.arange(3).repeat_interleave(6), ImageSet(target))
+
+
+def hashed_table(folder):
+    """The same images, as an index would give them."""
+    task = toy_task(folder)
+    source, target = (
+        ImageSet(d.paths, [*map(file_hash, d.paths)]) for d in (task.source, task.target)
+    )
+    return task_of(source, task.source_labels, target).table
 
 
 def toy_method(name, family="vit", **settings):

@@ -12,6 +12,7 @@ from pcam.inputs.domain import DataSettings
 from pcam.pairing import PairingSettings
 from pcam.runtime import RuntimeSettings
 from pcam.settings import Settings
+from pcam.steps.course import LearningSettings
 from pcam.steps.pretrain import PretrainSettings
 from pcam.training.settings import TrainingSettings
 
@@ -36,6 +37,7 @@ class Experiment(Settings):
     adapt: TrainingSettings
     method: dict[Name, dict[str, Any]]
     teachers: TeacherSettings | None = None
+    learning: LearningSettings = LearningSettings()
     unknown: bool = False
     """The target may hold images of no source class."""
     target_labels: list[str] = Field(default_factory=list)

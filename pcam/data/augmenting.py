@@ -81,10 +81,11 @@ def strongest_effects(
 
 def augment(canvases: Tensor, effects: Effects, size: int, augmentation: Augmentation) -> Tensor:
     """From (B, 3, C, C) to (B, 3, `size`, `size`), both from 0 to 1."""
-    across, down = _resampling(effects.windows, canvases.shape[-1], size).unbind(dim=1)
+    black = augmentation.fill == "black"
+    across, down = _resampling(effects.windows, canvases.shape[-1], size, black).unbind(dim=1)
     views = (down[:, None] @ canvases @ across[:, None].mT).clamp(0, 1)
     if augmentation.rotate:
-        views = _rotated(views, effects.angles)
+        views = _rotated(views, effects.angles, black)
     brightness, contrast, saturation = effects.colours.T[:, :, None, None, None]
     if augmentation.colour:
         views = (views * brightness).clamp(max=1)
@@ -95,11 +96,11 @@ def augment(canvases: Tensor, effects: Effects, size: int, augmentation: Augment
     return views
 
 
-def _resampling(windows: Tensor, side: int, size: int) -> Tensor:
+def _resampling(windows: Tensor, side: int, size: int, black: bool) -> Tensor:
     """(B, 2, size, side): each canvas pixel's weight in each view pixel, across and down.
 
     The canvas has been filtered once already, so the filter is Catmull-Rom's, which blurs little.
-    It widens with the step, against aliasing. Beyond the canvas, a view is black.
+    It widens with the step, against aliasing.
     """
     starts, ends = (side * windows[:, :, None, None]).chunk(2, dim=1)
     step = (ends - starts) / size
@@ -109,11 +110,13 @@ def _resampling(windows: Tensor, side: int, size: int) -> Tensor:
     near, far = (1.5 * apart - 2.5) * apart**2 + 1, -0.5 * (apart - 1) * (apart - 2) ** 2
     weights = torch.where(apart < 1, near, far)
     covered = (torch.minimum(centres, side - centres) / step.abs() + 0.5).clamp(0, 1)
-    return weights * (covered / weights.sum(dim=-1, keepdim=True))
+    return weights * ((covered if black else 1) / weights.sum(dim=-1, keepdim=True))
 
 
-def _rotated(views: Tensor, angles: Tensor) -> Tensor:
+def _rotated(views: Tensor, angles: Tensor, black: bool) -> Tensor:
     cosine, sine, zero = angles.cos(), angles.sin(), torch.zeros_like(angles)
     turns = torch.stack([cosine, -sine, zero, sine, cosine, zero], dim=1).view(-1, 2, 3)
     grid = F.affine_grid(turns, list(views.shape), align_corners=False)
-    return F.grid_sample(views, grid, align_corners=False)
+    return F.grid_sample(
+        views, grid, padding_mode="zeros" if black else "border", align_corners=False
+    )

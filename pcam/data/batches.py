@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pcam.data import distorting
 from pcam.data.augmenting import CHANCES, Effects, canvas_boxes, canvas_side, draw_effects
 from pcam.data.feeding import Cut
 from pcam.data.image_set import ImageSet
@@ -49,6 +50,8 @@ class Task:
         None
     )
     """From each domain's boxes, or None, to the teachers' features of `source` and `target`."""
+    renews_labels: bool = False
+    """The student goes on from a trained labeller, and its answers join the labels each round."""
 
     @property
     def source(self) -> ImageSet:
@@ -72,6 +75,9 @@ class RoundData:
     pseudo_labels: Tensor | None = None
     source_boxes: Tensor | None = None
     target_boxes: Tensor | None = None
+    source_rows: Tensor | None = None
+    target_rows: Tensor | None = None
+    """Without pairs, the rows to draw from, if not all. One that repeats is drawn more often."""
 
     def state_dict(self) -> dict[str, Tensor | None]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -97,6 +103,7 @@ class BatchPlan(NamedTuple):
 
     canvases: list[Cut]
     effects: Effects
+    distortions: Tensor
     source_labels: Tensor
     pseudo_labels: Tensor | None = None
 
@@ -121,27 +128,35 @@ class Batches:
             chosen = draw(len(round_data.pairs), positions, (self.seed, 0))
             sources, targets = round_data.pairs[chosen].T.tolist()
         else:
-            sources = draw(len(task.source), positions, (self.seed, 1))
-            targets = self._targets(positions) if task.target else []
+            sources = self._drawn(round_data.source_rows, self._all_sources, positions, 1)
+            targets = self._drawn(round_data.target_rows, task.table.adapted_on, positions, 2)
         domains = [(task.source, sources, round_data.source_boxes)]
-        if task.target:
+        if targets:
             domains.append((task.target, targets, round_data.target_boxes))
         boxes = np.vstack([self._boxes(known, rows) for _, rows, known in domains])
-        chances = np.vstack([self._chances(positions, 3 + each) for each in range(len(domains))])
+        chances, distortions = (
+            np.vstack([self._chances(positions, first + n, count) for n in range(len(domains))])
+            for first, count in ((3, CHANCES), (5, distorting.CHANCES))
+        )
         side = canvas_side(self.image_size, self.augmentation, round_data.target_boxes is not None)
         drawn = [(images, row) for images, rows, _ in domains for row in rows]
         regions = canvas_boxes(boxes, self.augmentation).tolist()
-        labels = round_data.pseudo_labels if task.target else None
+        labels = round_data.pseudo_labels if targets else None
         return BatchPlan(
             [Cut(*image, tuple(box), side) for image, box in zip(drawn, regions, strict=True)],
             draw_effects(boxes, self.augmentation, chances),
+            torch.from_numpy(distortions).float(),
             task.source_labels[sources],
             None if labels is None else labels[targets],
         )
 
-    def _targets(self, positions: range) -> list[int]:
-        rows = self.task.table.adapted_on
-        return rows[draw(len(rows), positions, (self.seed, 2))].tolist()
+    @cached_property
+    def _all_sources(self) -> Tensor:
+        return torch.arange(len(self.task.source))
+
+    def _drawn(self, rows: Tensor | None, usual: Tensor, places: range, stream: int) -> list[int]:
+        rows = usual if rows is None else rows
+        return rows[draw(len(rows), places, (self.seed, stream))].tolist() if len(rows) else []
 
     def _boxes(self, known: Tensor | None, rows: list[int]) -> np.ndarray:
         """A box was found in the central crop, and grows as that crop grows to the whole image.
@@ -154,7 +169,7 @@ class Batches:
         margins = (boxes[:, 2:] - boxes[:, :2]) * (1 / self.centre_crop - 1) / 2
         return (boxes + np.hstack([-margins, margins])).clip(0, 1)
 
-    def _chances(self, positions: range, stream: int) -> np.ndarray:
+    def _chances(self, positions: range, stream: int, count: int) -> np.ndarray:
         """A position's numbers are the same in a batch of any size."""
-        bits = np.random.PCG64((self.seed, stream)).advance(positions.start * CHANCES)
-        return np.random.Generator(bits).random((len(positions), CHANCES))
+        bits = np.random.PCG64((self.seed, stream)).advance(positions.start * count)
+        return np.random.Generator(bits).random((len(positions), count))

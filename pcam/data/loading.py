@@ -11,14 +11,17 @@ from torchvision.transforms.v2.functional import rgb_to_grayscale
 
 from pcam import ranks
 from pcam.data.augmenting import Effects, augment
-from pcam.data.batches import Batch, Batches
+from pcam.data.batches import Batch, Batches, Task, sample
+from pcam.data.distorting import distort, distorts, styles_of
 from pcam.data.feeding import Cut, KeptCuts, Stacks, feed
 from pcam.data.image_set import ImageSet
-from pcam.data.views import Preprocessing, normalise
+from pcam.data.views import WHOLE, Preprocessing, normalise
 from pcam.devices import autocast
 from pcam.progress import track
 
 T = TypeVar("T")
+
+_STYLES = 128
 
 
 @dataclass(frozen=True)
@@ -59,10 +62,13 @@ class Loader:
 
     def load(self, batches: Batches, numbers: Iterable[int]) -> Generator[Batch, None, None]:
         """Augmented and normalised, on the device."""
-        plans = (batches[number] for number in numbers)
+        plans, changes = (batches[number] for number in numbers), batches.augmentation
+        styles = self._styles(batches.task) if changes.restyle else torch.empty(0)
         for plan, (canvases,) in self._pixels((plan, [plan.canvases]) for plan in plans):
             effects = Effects._make(map(self._place, plan.effects))
-            views = augment(canvases / 255, effects, batches.image_size, batches.augmentation)
+            views = augment(canvases / 255, effects, batches.image_size, changes)
+            if distorts(changes):
+                views = distort(views, self._place(plan.distortions), styles, changes)
             source, target = normalise(views, *self._statistics).tensor_split([batches.batch_size])
             yield Batch(
                 source,
@@ -102,6 +108,14 @@ class Loader:
             with autocast(self.device, self.precision):
                 results.append([_at_least_float32(each).cpu() for each in function(*batch)])
         return [torch.cat(each) for each in zip(*ranks.gather(results), strict=True)]
+
+    def _styles(self, task: Task) -> Tensor:
+        """Of a sample of the target, or of the source where training has no target."""
+        images = task.target or task.source
+        rows = sample(torch.arange(len(images)), _STYLES).tolist()
+        cuts = [Cut(images, row, WHOLE, self.preprocessing.size) for row in rows]
+        ((_, (pixels,)),) = self._pixels([(None, [cuts])])
+        return styles_of(pixels / 255)
 
     def _side_by_side(
         self, columns: Sequence[Views | Tensor], parts: Sequence[slice]

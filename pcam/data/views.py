@@ -4,6 +4,7 @@ A box is (left, top, right, bottom), in fractions of the image's width and heigh
 """
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 import torch
@@ -32,7 +33,7 @@ class Preprocessing(Settings):
 
 class Augmentation(Settings):
     zoom: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
-    """Range of magnification. Below 1, the surroundings show, black beyond the image."""
+    """Range of magnification. Below 1, the surroundings show."""
     shift: Fraction = 1.0
     """How far a zoomed view strays from the centre. At 1, it reaches the edges."""
     stretch: float = Field(default=1.0, ge=1)
@@ -44,6 +45,17 @@ class Augmentation(Settings):
     """Largest relative change of brightness, contrast and saturation."""
     greyscale: Fraction = 0.0
     """Share of images turned grey."""
+    restyle: Fraction = 0.0
+    """Share that take each channel's mean and deviation from a target image."""
+    recolour: Fraction = 0.0
+    """Share whose channels are mixed at random."""
+    invert: Fraction = 0.0
+    blur: Fraction = 0.0
+    noise: Fraction = 0.0
+    erase: Fraction = 0.0
+    """Share that have a square blanked."""
+    fill: Literal["black", "edge"] = "black"
+    """What a view shows beyond the image."""
     checked: bool = True
     """Whether a change is left out where the source shows that it erases a class."""
 

@@ -27,6 +27,7 @@ from pcam.networks.architecture import (
     add_head,
     create_network,
     is_plain_vit,
+    patch_side,
 )
 from pcam.networks.layers import depth, run_network
 from pcam.settings import Settings, parse, suggest
@@ -89,6 +90,13 @@ class Backbone:
             network.load_state_dict(self.weights())
         add_head(network, classes, self.card.architecture.options.neck)
         return network
+
+    def size_at(self, resolution: float) -> int:
+        """That share of its size, in whole patches. Only a plain ViT's size can change."""
+        size, patch = self.card.preprocessing.size, patch_side(self.card.architecture)
+        if resolution == 1 or patch is None:
+            return size
+        return patch * max(2, round(resolution * (size // patch)))
 
     def identity(self, device: torch.device) -> list[object]:
         """All that decides its pretrained features of an image."""

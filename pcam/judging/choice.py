@@ -39,6 +39,12 @@ def by_teachers(support: Mapping[str, float], teacher: str | None) -> Choice:
     return Choice(best, Finding("most_vouched_for", share=support[best]), level)
 
 
+def by_labeller(support: Mapping[str, float]) -> Choice:
+    """Where the trained labeller leads, the teachers get no benefit of the doubt."""
+    best = max(support, key=lambda name: support[name])
+    return Choice(best, Finding("follows_labeller"), _level_with_best(support))
+
+
 def by_clusters(scores: Mapping[str, Scores], baseline: Scores) -> Choice:
     best = max(scores, key=lambda name: scores[name].score)
     rival = max(scores, key=lambda name: scores[name].reverse_validation)

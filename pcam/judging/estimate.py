@@ -27,11 +27,13 @@ class Estimate(BaseModel):
     high: float
 
 
-def why_withheld(pseudo: "PseudoLabels | None") -> Finding | None:
+def why_withheld(pseudo: "PseudoLabels | None", trained_leads: bool = False) -> Finding | None:
     if pseudo is None:
         return Finding("no_teachers")
     if len(pseudo.labels) < _LEAST_IMAGES:
         return Finding("few_to_estimate", images=len(pseudo.labels))
+    if trained_leads:
+        return Finding("self_taught")
     if (dissent := float(pseudo.dissent.mean())) > _MOST_DISSENT:
         return Finding("teachers_disagree", dissent=dissent)
     if (certainty := pseudo.chance_of(pseudo.labels)) < _LEAST_CERTAINTY:

@@ -11,6 +11,7 @@ from pcam.judging.choice import (
     Choice,
     by_clusters,
     by_given_labels,
+    by_labeller,
     by_teachers,
 )
 from pcam.judging.estimate import Estimate, why_withheld
@@ -32,6 +33,8 @@ class TeachersLabels(NamedTuple):
     """For the models that had the teachers look at their crops."""
     teacher: str | None = None
     """The candidate that is the teachers themselves."""
+    trained_leads: bool = False
+    """The labels are mostly the trained labeller's."""
 
 
 class Verdict(NamedTuple):
@@ -91,7 +94,8 @@ def _ask_teachers(
     The backbone's clusters have no say: a skewed or small target, or a domain that the backbone
     does not know, turns them against the best model.
     """
-    doubt, support, warnings = why_withheld(taught.whole), dict[str, float](), Warnings()
+    doubt = why_withheld(taught.whole, taught.trained_leads)
+    support, warnings = dict[str, float](), Warnings()
     for name, (labels, _) in candidates.items():
         # Teachers that see the classes badly are no judges of a crop either.
         pseudo = taught.whole if doubt else taught.in_crops.get(name, taught.whole)
@@ -104,7 +108,8 @@ def _ask_teachers(
         if share < of_baseline - harm.NOTABLE_LOSS_OF_AGREEMENT:
             sign = Finding("less_vouched_for", own=share, baseline=of_baseline)
             warnings[name].insert(0, Finding("hurt", sign=sign, blind=bool(doubt), vetoed=False))
-    return by_teachers(support, taught.teacher), warnings, doubt
+    choice = by_labeller(support) if taught.trained_leads else by_teachers(support, taught.teacher)
+    return choice, warnings, doubt
 
 
 def _ask_clusters(

@@ -13,6 +13,8 @@ _TEMPLATES = {
     "is_the_teachers": "It gives the teachers' own answers, and they see more than the small "
     "models do.",
     "most_vouched_for": "The teachers vouch for most of its answers: {share:.0%}.",
+    "follows_labeller": "A labeller that was trained on these images is steadier on them than the "
+    "teachers are, and this model agrees best with the labels that they give together.",
     "matches_source": "No model agrees well with the target's own clusters, and the classes that "
     "this one sees match the labelled source best: {own.reverse_validation:.0%}, where the source "
     "model's match {baseline.reverse_validation:.0%}.",
@@ -31,9 +33,11 @@ _TEMPLATES = {
     "teachers_disagree": "the teachers disagree on {dissent:.0%} of their answers",
     "teachers_unsure": "the teachers see these classes badly, and are only {certainty:.0%} sure of "
     "them",
+    "self_taught": "the teachers see these classes badly, and a labeller that taught itself cannot "
+    "tell how often it is right",
     "weak_clusters": "no model agrees well with the target's own clusters, so the small backbone "
     "may not see what tells these classes apart",
-    "less_vouched_for": "the teachers vouch for {own:.0%} of this model's answers, and for "
+    "less_vouched_for": "the labellers vouch for {own:.0%} of this model's answers, and for "
     "{baseline:.0%} of the source model's",
     "matches_source_less": "the classes that this model sees in the target match "
     "{own.reverse_validation:.0%} of the labelled source, and the source model's match "
@@ -72,7 +76,7 @@ def _hurt(sign: Finding, blind: bool, vetoed: bool) -> str:
 
 
 def _vanished(sizes: Mapping[str, tuple[int, int]], of_teachers: bool) -> str:
-    other = "the teachers" if of_teachers else "the source model"
+    other = "the labellers" if of_teachers else "the source model"
     names = [f"'{name}' ({now} images, {other} {before})" for name, (now, before) in sizes.items()]
     return (
         f"{'A class has' if len(names) == 1 else 'Classes have'} vanished from the predictions: "
@@ -107,15 +111,12 @@ def _close_call(best: str, close: Sequence[str], cheapest: str, cost: Cost) -> s
     )
 
 
-def _withheld(cause: Finding, methods: Collection[str], labels_given: bool) -> str:
+def _withheld(cause: Finding, labels_given: bool) -> str:
     """The cause, and then the steps that are not yet taken."""
     text = f"No accuracy is estimated, as {sentence(cause)}."
     if labels_given:  # with which the teachers look at patches themselves
         return f"{text} Labels given for training cannot measure a model, so label a random sample."
-    text += " Label some images."
-    if not cause.kind.startswith("teachers") or "patch_probe" in methods:
-        return text
-    return f"{text} If the classes differ in fine shape or texture, add patch_probe to the methods."
+    return f"{text} Label some images."
 
 
 _COMPOSED: dict[str, Callable[..., str]] = {

@@ -16,6 +16,7 @@ _TEMPERATURE = 0.035
 _SPREAD = 0.96
 _HOPS = 100
 _ANCHORED_TEMPERATURE, _ANCHORED_SPREAD, _ANCHORED_HOPS = 0.07, 0.5, 20
+_CLOSE_NEIGHBOURS, _CLOSE_SPREAD = 7, 0.6
 _RARITY_WEIGHT = 4
 _MOST_EXPECTED_LOSS = 0.15
 _SINKHORN_STEPS = 30
@@ -78,6 +79,11 @@ def unless_overturned(propagated: Tensor, logits: Tensor) -> Tensor:
     return logits.argmax(dim=1) if loss.mean() > _MOST_EXPECTED_LOSS else labels
 
 
+def against_absent_classes(logits: Tensor) -> Tensor:
+    """At half the usual weight, as no neighbours are asked who could keep a rare class alive."""
+    return logits + _rarity(logits.softmax(dim=1)) / 2
+
+
 def _rarity(probabilities: Tensor) -> Tensor:
     """Counts against classes with under half the share of the typical image's class.
 
@@ -94,6 +100,15 @@ def smoothed(directions: Tensor, values: Tensor, share: float) -> Tensor:
     graph = neighbour_graph(directions, _NEIGHBOURS)
     both = spread(graph, torch.stack([values, 1 - values], dim=1), share, _HOPS)
     return both[:, 0]  # the rows sum to 1 again, which makes this a weighted mean
+
+
+def among_neighbours(features: Tensor, probabilities: Tensor) -> Tensor:
+    """Each image's probabilities, mixed with those of the few that are most like it."""
+    if len(features) <= _NEIGHBOURS:
+        return probabilities
+    directions = class_directions([features], probabilities.shape[1])
+    graph = neighbour_graph(directions, _CLOSE_NEIGHBOURS)
+    return spread(graph, probabilities, _CLOSE_SPREAD, _ANCHORED_HOPS)
 
 
 def class_directions(views: Sequence[Tensor], classes: int) -> Tensor:

@@ -1,12 +1,13 @@
 """The record of a target's pseudo-labels, which pairing, training and judging all read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 FOREIGN_ABOVE = 0.5
+SURE_OF_A_DOMAIN = 0.92
+"""The `certainty` from which the teachers are taken to know a domain."""
 
 _NOTABLE_FOREIGN_SHARE = 0.1
 
@@ -51,7 +52,9 @@ class Labelling(NamedTuple):
     labels: PseudoLabels
     weights: Mapping[str, Tensor] = {}
     """What it has fitted, for a method that ships the labeller as a model."""
+    steadiness: float = 0.5
+    """The `agreement` of two of its looks at the target, by which it is weighed against others."""
 
 
-def fused(records: Sequence[PseudoLabels]) -> PseudoLabels:
-    return PseudoLabels(*(torch.stack(each).mean(dim=0) for each in zip(*records, strict=True)))
+def certainty(probabilities: Tensor) -> float:
+    return float(probabilities.amax(dim=1).mean())

@@ -18,7 +18,15 @@ from pcam.labelling.linear import (
     moments,
     probe,
 )
-from pcam.labelling.propagation import anchored, class_directions, unless_overturned
+from pcam.labelling.propagation import (
+    against_absent_classes,
+    anchored,
+    class_directions,
+    unless_overturned,
+)
+from pcam.labelling.pseudo_labels import SURE_OF_A_DOMAIN, certainty
+
+_SURE_OF_AN_IMAGE, _SHARE_REMOVED, _LEAST_EVENNESS = 0.9, 0.5, 0.7
 
 
 class FittedHeads(NamedTuple):
@@ -45,12 +53,18 @@ def fit_heads(
     features = torch.cat([torch.cat([each.source, each.target]) for each in encoders], dim=1)
     source, target = features[: len(labels)], features[len(labels) :]
     logits, corrections = fused(target), None
+    unsure = certainty(logits[table.adapted_on].softmax(dim=1)) < SURE_OF_A_DOMAIN
     if table.has_given:
         corrections = Corrections(encoders, source, target, table, patches)
+    elif unsure:
+        offset = domain_offset(fused(source), labels, logits[table.adapted_on])
+        fused, logits = Head(fused.weight, fused.bias - offset), logits - offset
 
     def guess(rows: Rows) -> Tensor:
         if corrections:
             return corrections.probabilities(rows, logits[rows]).argmax(dim=1)
+        if unsure and _evenness(logits[rows]) < _LEAST_EVENNESS:  # clusters would split a class
+            return against_absent_classes(logits[rows]).argmax(dim=1)
         directions = class_directions([each.target[rows] for each in encoders], len(fused.bias))
         return unless_overturned(anchored(directions, logits[rows]), logits[rows])
 
@@ -66,6 +80,23 @@ def fit_heads(
     else:
         adapted = fit_head(features, wanted, shares, start)
     return FittedHeads(probes, adapted, corrections.logits.softmax(dim=1), corrections.left_out)
+
+
+def domain_offset(source: Tensor, labels: Tensor, target: Tensor) -> Tensor:
+    """What the target's logits have in common, as far as its classes' shares do not explain it.
+
+    Only the sure answers tell of those shares. The rest may be shares too, so half of it stays.
+    """
+    members = F.normalize(F.one_hot(labels).T.float(), p=1, dim=1)
+    typical, chances = members @ source, target.softmax(dim=1)
+    shares = chances[chances.amax(dim=1) > _SURE_OF_AN_IMAGE].sum(dim=0) / len(target)
+    return _SHARE_REMOVED * (target.mean(dim=0) - shares @ (typical - typical.mean(dim=0)))
+
+
+def _evenness(logits: Tensor) -> float:
+    """The effective number of predicted classes, as a share of all."""
+    shares = torch.bincount(logits.argmax(dim=1), minlength=logits.shape[1]) / len(logits)
+    return 1 / float(shares @ shares) / len(shares)
 
 
 def _fit_with_patches(

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import combinations
+from statistics import fmean
 from typing import Any, Self
 
 import torch
@@ -20,6 +22,7 @@ from pcam.labelling.linear import EncoderFeatures, trust_in_names
 from pcam.labelling.pseudo_labels import FOREIGN_ABOVE, Labelling, PseudoLabels
 from pcam.labelling.screening import foreign_chance
 from pcam.labelling.teacher_head import fit_heads
+from pcam.labelling.weighing import agreement
 from pcam.runtime import RuntimeSettings
 
 log = logging.getLogger(__name__)
@@ -84,14 +87,22 @@ class Teachers:
         weights = heads.adapted._asdict()
         weights |= {} if heads.left_out is None else {"left_out": torch.tensor(heads.left_out)}
         record = PseudoLabels(probabilities, heads.probabilities, foreign, dissent, doubt)
+        answers = probes.argmax(dim=2)[:, table.adapted_on]
+        if pairs := [agreement(*both) for both in combinations(answers, 2)]:
+            return Labelling(record, weights, fmean(pairs))
         return Labelling(record, weights)
 
 
 class LabelsInCrops:
-    """A `Task.teachers`. It gives the task's pseudo-labels, or asks the teachers about crops."""
+    """A `Task.teachers`. It gives the task's pseudo-labels, or asks the teachers about crops.
 
-    def __init__(self, teachers: Teachers, whole: PseudoLabels, runtime: RuntimeSettings) -> None:
-        self._whole, self._runtime = (teachers, whole), runtime
+    It never `asks` where a trained labeller leads, since they would undo its labels.
+    """
+
+    def __init__(
+        self, teachers: Teachers, whole: PseudoLabels, runtime: RuntimeSettings, asks: bool = True
+    ) -> None:
+        self._whole, self._runtime, self._asks = (teachers, whole), runtime, asks
         self._last_boxes, self._last = "", self._whole
 
     def __call__(self, *boxes: Tensor | None) -> tuple[Tensor, LabelledFeatures]:
@@ -102,7 +113,7 @@ class LabelsInCrops:
     def within(self, *boxes: Tensor | None) -> tuple[Teachers, PseudoLabels]:
         """Takes the labelled images' boxes, and the target's."""
         ours, theirs = (None if b is None or (b == torch.tensor(WHOLE)).all() else b for b in boxes)
-        if ours is None and theirs is None:
+        if not self._asks or (ours is None and theirs is None):
             return self._whole
         key = digest([None if each is None else each.tolist() for each in (ours, theirs)])
         if key != self._last_boxes:

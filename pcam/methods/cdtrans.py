@@ -14,7 +14,7 @@ from pcam.data.batches import Batch, RoundData, Task
 from pcam.data.loading import Loader
 from pcam.methods.base import Inference, Method, both_domains
 from pcam.methods.parts.paired import PairedSettings
-from pcam.methods.parts.target_labels import own_view, start_head
+from pcam.methods.parts.target_labels import own_view, renewed, start_head
 from pcam.networks import blocks
 from pcam.networks.architecture import NeckedHead
 from pcam.pairing import make_pairs
@@ -114,29 +114,41 @@ class CDTrans(Method):
         self, given: RoundData, task: Task, loader: Loader, source: Inference, target: Inference
     ) -> RoundData:
         first = self.paired(given, task, loader, source, target) if given.pairs is None else given
-        if task.teachers and first.pseudo_labels is not None:
+        if task.teachers and not task.renews_labels and first.pseudo_labels is not None:
             start_head(self.vit, source, task.source_labels, target, first.pseudo_labels)
         return first
 
     def refresh(
         self, task: Task, loader: Loader, previous: RoundData, target: Inference
     ) -> RoundData:
-        if task.teachers or not self.settings.refresh_pairs:
+        if not self.refreshes_pairs(task):
             return previous
-        return self.paired(previous, task, loader, self.predict_domain(task.source, loader), target)
+        source = None if task.teachers else self.predict_domain(task.source, loader)
+        return self.paired(previous, task, loader, source, target)
+
+    def refreshes_pairs(self, task: Task) -> bool:
+        return self.settings.refresh_pairs and (task.renews_labels or not task.teachers)
 
     def paired(
         self,
         round_data: RoundData,
         task: Task,
         loader: Loader,
-        source: Inference,
+        source: Inference | None,
         target: Inference,
     ) -> RoundData:
-        settings, features = self.settings.pairing, source.features
+        """With teachers, pairs are found in their features, and `source` is not needed."""
+        settings = self.settings.pairing
         if task.teachers:
             features, seen = task.teachers(round_data.source_boxes, round_data.target_boxes)
+            seen = (
+                renewed(seen, target)
+                if task.renews_labels and round_data.pairs is not None
+                else seen
+            )
         else:
+            assert source is not None
+            features = source.features
             seen = own_view(task, settings, target, round_data.target_boxes)
         pairing = make_pairs(features, seen, task.table, settings, loader.device)
         return replace(round_data, pairs=pairing.pairs, pseudo_labels=pairing.pseudo_labels)

@@ -100,7 +100,7 @@ class PCaM(CDTrans):
     ) -> RoundData:
         if previous.target_boxes is None:
             return super().refresh(task, loader, previous, target)
-        if not self.locator.moves_boxes and (task.teachers or not self.settings.refresh_pairs):
+        if not self.locator.moves_boxes and not self.refreshes_pairs(task):
             return previous
         zoomed = target if self._predicts_on_crops else None
         source, target = self.locator.revisit(self.vit, task, loader, previous, zoomed)

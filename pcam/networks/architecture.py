@@ -153,6 +153,12 @@ def is_plain_vit(network: Network) -> bool:
     return vit_fault(network) is None
 
 
+def patch_side(architecture: Architecture) -> int | None:
+    """None unless it is a plain ViT."""
+    outline = _outline(architecture.timm_name, **architecture.options.for_timm())
+    return outline.patch_embed.patch_size[0] if is_plain_vit(outline) else None
+
+
 def check_supported(network: Network) -> VisionTransformer:
     if fault := vit_fault(network):
         raise UserError(f"This method needs a ViT's blocks, but {fault}. {FITTING}")

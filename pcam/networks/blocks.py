@@ -66,7 +66,10 @@ def project(block: Block, tokens: Tensor, rows: int | None = None) -> Projection
 
 
 def attend(block: Block, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    """Fused attention, which never builds the map."""
+    """Fused attention, which never builds the map, except where that is much slower."""
+    if query.is_cpu and query.dtype == torch.bfloat16 and query.requires_grad:
+        # The fused kernel's backward pass takes four times as long there.
+        return attend_by(block, attention_logits(query, key).softmax(dim=-1), value)
     dropout = attention_of(block).attn_drop.p if block.training else 0.0
     return F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
 

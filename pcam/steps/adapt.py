@@ -1,7 +1,7 @@
 """One method's finished model: the source model itself, frozen teachers, or a trained student."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version
 from typing import NamedTuple
@@ -32,6 +32,7 @@ from pcam.networks.architecture import Network
 from pcam.networks.layers import freeze
 from pcam.pairing import PairingSettings
 from pcam.runtime import RuntimeSettings
+from pcam.steps.course import TRAINED, Course
 from pcam.steps.extract import TaskFeatures
 from pcam.steps.finishing import finish
 from pcam.steps.safe_changes import UNSAFE_CHANGES, unsafe_changes, without
@@ -69,6 +70,8 @@ class StartingPoint(NamedTuple):
     own_backbone: Backbone | None
     reference: ReferenceSettings
     first_round: RoundData
+    course: Course = Course()
+    """It counts for the students of the teachers."""
 
 
 class Adapted(NamedTuple):
@@ -96,7 +99,7 @@ def adapt(
         return _source_model(task, labelling.labels, start.source_model, runtime)
     if issubclass(recipe.kind, FrozenMethod):
         return _frozen(recipe.base, recipe.kind, task, labelling, seed, runtime)
-    return _student(recipe, task, labelling.labels, start, seed, runtime, train)
+    return _student(recipe, task, labelling, start, seed, runtime, train)
 
 
 def _source_model(
@@ -149,7 +152,7 @@ def _frozen(
 def _student(
     recipe: Recipe,
     features: TaskFeatures,
-    labels: PseudoLabels,
+    labelling: Labelling,
     start: StartingPoint,
     seed: int,
     runtime: RuntimeSettings,
@@ -157,14 +160,19 @@ def _student(
 ) -> Adapted:
     assert recipe.training and issubclass(recipe.kind, Method)
     table, extracted, teachers = features.table, features.extracted, features.teachers
-    source = start.source_model.card
+    source, labels = start.source_model.card, labelling.labels
+    course = start.course if teachers and not start.own_backbone else Course()
+    kind, training, resolution = recipe.kind, course.of_student(recipe.training), recipe.resolution
+    resolution = course.resolution if resolution == 1 else resolution
+    recipe = replace(recipe, training=training, resolution=resolution)
     backbone, judge = start.own_backbone or start.backbone, extracted.judge(table)
-    unsafe = unsafe_changes(recipe.training.augmentation, table, backbone, runtime)
+    unsafe = unsafe_changes(training.augmentation, table, backbone, runtime)
     torch.manual_seed(seed)
-    network, size = _starting_network(recipe, start.source_model, backbone)
-    freeze(network, recipe.training.frozen_blocks)
+    size = backbone.size_at(resolution)
+    network = resized(_starting_network(recipe, start, course, labelling, backbone), size)
+    freeze(network, training.frozen_blocks)
     method, card = (
-        recipe.kind(network, recipe.settings),
+        kind(network, recipe.settings),
         _card(recipe, source, backbone, size, table, seed),
     )
     card.provenance[UNSAFE_CHANGES] = unsafe
@@ -176,14 +184,15 @@ def _student(
     reference = ReferenceFeatures(
         table.target, loader, pretrained, start.reference, whole, left_out
     )
-    crops = LabelsInCrops(teachers, labels, runtime) if teachers else None
+    crops = LabelsInCrops(teachers, labels, runtime, not course.trained_leads) if teachers else None
 
     def score(found: Inference) -> float:
         return judge.score(
             Candidate(found.logits.argmax(dim=1).numpy(), reference(found.boxes).numpy())
         )
 
-    task, settings = Task(table, pretrained, reference, crops), without(unsafe, recipe.training)
+    task = Task(table, pretrained, reference, crops, renews_labels=course.labeller is not None)
+    settings = without(unsafe, training)
     before = torch.from_numpy(judge.baseline.labels)
     trainer = train(
         Training(model, task, settings, seed, runtime, start.first_round, before, score)
@@ -197,18 +206,16 @@ def _student(
 
 
 def _starting_network(
-    recipe: Recipe, source_model: Classifier, backbone: Backbone
-) -> tuple[Network, int]:
-    """With the size of its images."""
-    if recipe.settings.start == "source":
-        network: Network = source_model.method.get_submodule("vit").cpu().requires_grad_(True)
-    else:
-        network = backbone.new_network(len(source_model.classes))
-    if recipe.resolution == 1:
-        return network, backbone.card.preprocessing.size
-    patches = max(2, round(recipe.resolution * network.patch_embed.grid_size[0]))
-    size = patches * network.patch_embed.patch_size[0]
-    return resized(network, size), size
+    recipe: Recipe, start: StartingPoint, course: Course, labelling: Labelling, backbone: Backbone
+) -> Network:
+    classes = len(start.source_model.classes)
+    if recipe.settings.start != "source":
+        return backbone.new_network(classes)
+    if course.labeller is None:
+        return start.source_model.method.get_submodule("vit").cpu().requires_grad_(True)
+    network = resized(backbone.new_network(classes), backbone.size_at(course.resolution))
+    network.load_state_dict({k: labelling.weights[f"{TRAINED}.{k}"] for k in network.state_dict()})
+    return network
 
 
 def _card(

@@ -35,8 +35,12 @@ def judge(
     extracted: SourceModelFeatures,
     pseudo: PseudoLabels | None,
     costs: Mapping[str, Cost] | None = None,
+    trained_leads: bool = False,
 ) -> Verdict:
-    """The source model comes first. `pseudo` is None where it was the only labeller."""
+    """The source model comes first. `pseudo` is None where it was the only labeller.
+
+    They are the fused labels where the trained labeller leads, and else the teachers' own.
+    """
     foreign = models[BASELINE].rejected
     if pseudo:
         foreign = (pseudo.foreign if table.allows_unknown else pseudo.suspects).numpy()
@@ -47,7 +51,7 @@ def judge(
     teacher = next((name for name, each in models.items() if each.base == "teacher"), None)
     if pseudo:
         in_crops = {n: each.in_crops.select(places) for n, each in models.items() if each.in_crops}
-        taught = TeachersLabels(pseudo.select(places), in_crops, teacher)
+        taught = TeachersLabels(pseudo.select(places), in_crops, teacher, trained_leads)
     # Only `teacher` is taken to gain more from given labels than the source model does.
     labels_count = teacher and len(table.given_hashes) >= LEAST_GIVEN
     verdict = decide(
@@ -63,9 +67,8 @@ def judge(
         facts = {"count": foreign.sum(), "images": len(foreign), "share": foreign.mean()}
         verdict = verdict._replace(notes=[Finding("foreign", **facts)])
     places = places[table.target_labels[places] == NO_LABEL]
-    if cause := why_withheld(pseudo.select(places) if pseudo else None):
-        bases, given = [each.base for each in models.values()], bool(table.given_hashes)
-        withheld = Finding("withheld", cause=cause, methods=bases, labels_given=given)
+    if cause := why_withheld(pseudo.select(places) if pseudo else None, trained_leads):
+        withheld = Finding("withheld", cause=cause, labels_given=bool(table.given_hashes))
         return verdict._replace(withheld=withheld)
     assert pseudo is not None
     estimates = {

@@ -1,20 +1,48 @@
 """The target's pseudo-labels: each labeller forms its own, and they are fused into one record."""
 
-from typing import Protocol
+import logging
+from typing import NamedTuple
 
 import torch
 
+from pcam import ranks
+from pcam.encoders.backbone import Backbone
 from pcam.labelling.linear import EncoderFeatures
-from pcam.labelling.pseudo_labels import Labelling, PseudoLabels, fused
+from pcam.labelling.pseudo_labels import Labelling, PseudoLabels, certainty
 from pcam.labelling.screening import foreign_chance
+from pcam.labelling.weighing import fused, share_against
+from pcam.runtime import RuntimeSettings
+from pcam.steps.course import TRAINED, Course, LearningSettings
 from pcam.steps.extract import TaskFeatures
+from pcam.steps.trained_labeller import train_labeller
+from pcam.steps.view_size import needs_closer_view
+from pcam.training.job import Train
 
-SOURCE_MODEL = "source_model"
+SOURCE_MODEL, TEACHERS = "source_model", "teachers"
+
+log = logging.getLogger(__name__)
 
 
-class Labeller(Protocol):
-    def __call__(self, task: TaskFeatures) -> Labelling | None:
-        """None if the task lacks what it needs."""
+class Learning(NamedTuple):
+    """All that it takes to learn a domain."""
+
+    settings: LearningSettings
+    backbone: Backbone
+    seed: int
+    runtime: RuntimeSettings
+    train: Train
+
+
+class TaskLabels(NamedTuple):
+    fused: Labelling
+    """It has each labeller's weights under that labeller's name."""
+    own: dict[str, PseudoLabels]
+    course: Course
+
+    @property
+    def judged_by(self) -> PseudoLabels | None:
+        """What the verdict goes by. None where the source model is the only labeller."""
+        return self.fused.labels if self.course.trained_leads else self.own.get(TEACHERS)
 
 
 def by_source_model(task: TaskFeatures) -> Labelling:
@@ -26,20 +54,45 @@ def by_source_model(task: TaskFeatures) -> Labelling:
     return Labelling(PseudoLabels(chances, chances, foreign, nothing, 1 - chances.amax(dim=1)))
 
 
-def by_teachers(task: TaskFeatures) -> Labelling | None:
-    return task.teachers.label() if task.teachers else None
-
-
-LABELLERS: dict[str, Labeller] = {SOURCE_MODEL: by_source_model, "teachers": by_teachers}
-
-
-def label(task: TaskFeatures) -> tuple[Labelling, dict[str, PseudoLabels]]:
-    """The fused labels, with each labeller's weights under its name, and each labeller's own.
-
-    The source model is the weakest, so it counts only alone, and for methods without teachers.
-    """
-    found = {name: each for name, labeller in LABELLERS.items() if (each := labeller(task))}
-    own = {name: each.labels for name, each in found.items()}
-    counted = [labels for name, labels in own.items() if name != SOURCE_MODEL or len(own) == 1]
+def label(task: TaskFeatures, learning: Learning | None = None) -> TaskLabels:
+    """The source model is the weakest, so it counts only for methods without teachers."""
+    found, course = {SOURCE_MODEL: by_source_model(task)}, Course()
+    labels = found[SOURCE_MODEL].labels
+    if task.teachers:
+        found[TEACHERS] = task.teachers.label()
+        labels = found[TEACHERS].labels
+        # From random weights, so short a training would learn nothing.
+        if learning and learning.backbone.card.pretrained:
+            course, trained = _learn(task, found[TEACHERS], learning)
+            if trained:
+                found[TRAINED] = trained
+                labels = fused(labels, trained.labels, course.trained_share)
     weights = {f"{n}.{k}": v for n, each in found.items() for k, v in each.weights.items()}
-    return Labelling(fused(counted), weights), own
+    own = {name: each.labels for name, each in found.items()}
+    return TaskLabels(Labelling(labels, weights), own, course)
+
+
+def _learn(
+    task: TaskFeatures, teachers: Labelling, learning: Learning
+) -> tuple[Course, Labelling | None]:
+    settings, backbone, seed, runtime, train = learning
+    table, labeller = task.table.screened(teachers.labels.foreign), settings.labeller
+    closer = needs_closer_view(table, backbone, settings.closer_view, runtime)
+    resolution = settings.closer_view if closer else 1.0
+    sure = ranks.from_first(certainty(teachers.labels.calibrated[~teachers.labels.suspects]))
+    if labeller is None or not sure < labeller.below_certainty:
+        return Course(resolution=resolution), None
+    log.info(
+        "The teachers are only %.0f%% sure of the target, so a labeller is trained.", 100 * sure
+    )
+    resolution *= labeller.resolution
+    size = backbone.size_at(resolution)
+    trained = train_labeller(table, backbone, labeller, size, seed, runtime, train)
+    share = share_against(trained.steadiness, teachers.steadiness)
+    log.info(
+        "It has a steadiness of %.2f, and the teachers of %.2f, so it gets a weight of %.2f.",
+        trained.steadiness,
+        teachers.steadiness,
+        share,
+    )
+    return Course(resolution=resolution, labeller=labeller, trained_share=share), trained

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pcam import ranks
+from pcam.data import distorting
 from pcam.data.augmenting import Effects, augment, canvas_side, strongest_effects
 from pcam.data.batches import sample
 from pcam.data.image_set import ImageSet
@@ -35,7 +36,8 @@ it would erase."""
 
 _NO_CHANGE = Augmentation()
 _MOVING = ("zoom", "stretch", "rotate")
-_CHANGES = (*_MOVING, "flip", "colour", "greyscale")
+_OF_A_SHARE = ("greyscale", *distorting.DISTORTIONS)
+_CHANGES = (*_MOVING, "flip", "colour", *_OF_A_SHARE)
 _THUMBNAIL_WIDTH = 3 * THUMBNAIL_SIDE**2
 _FOLDS, _IMAGES_A_CLASS = 4, 16
 _LEAST_RECOGNISED = 0.7
@@ -62,8 +64,8 @@ def unsafe_changes(
     plain, found = _features(images, _NO_CHANGE, backbone, runtime), {}
     before = [_margins([each], labels) for each in plain]
     for key in asked:
-        strength = 1.0 if key == "greyscale" else getattr(augmentation, key)
-        change = _NO_CHANGE.model_copy(update={key: strength})
+        strength = 1.0 if key in _OF_A_SHARE else getattr(augmentation, key)
+        change = _NO_CHANGE.model_copy(update={key: strength, "fill": augmentation.fill})
         changed = _features(images, change, backbone, runtime)[: 1 if key in _MOVING else None]
         after = [_margins(both, labels) for both in zip(plain, changed, strict=False)]
         if (erased := erased_class(before[: len(after)], after, labels)) is not None:
@@ -134,13 +136,17 @@ def _features(
     def compute(rows: Tensor) -> Iterator[Tensor]:
         network = pretrained().to(loader.device) if pretrained else None
         seeds = [int(hashes[row][:16], 16) for row in rows.tolist()]
-        effects = strongest_effects(change, [np.random.default_rng(each) for each in seeds])
+        randoms = [np.random.default_rng(each) for each in seeds]
+        effects = strongest_effects(change, randoms)
+        chances = torch.tensor(np.stack([each.random(distorting.CHANCES) for each in randoms]))
         look = partial(_changed_features, network, backbone, change)
         precision = (
             fastest_precision(loader.device, network.num_features) if network else torch.float32
         )
         views = loader.views(images, rows=rows)
-        yield replace(loader, precision=precision).scan(look, views, *effects, quiet=True)[0]
+        yield replace(loader, precision=precision).scan(
+            look, views, chances.float(), *effects, quiet=True
+        )[0]
 
     if pretrained is None:
         return [next(compute(torch.arange(len(images))))]
@@ -154,14 +160,22 @@ def _changed_features(
     backbone: Backbone,
     change: Augmentation,
     canvases: Tensor,
+    chances: Tensor,
     *effects: Tensor,
 ) -> list[Tensor]:
     seen = backbone.card.preprocessing
     with autocast(canvases.device, torch.float32):
         views = augment(canvases, Effects(*effects), seen.size, change)
+        views = distorting.distort(views, chances, _any_styles().to(views.device), change)
     views = normalise(views, *views.new_tensor([seen.mean, seen.std]))
     if network is None:
         return thumbnails(views)
     # The class token hardly tells left from right, and the mean patch of each quarter does.
     quarters = F.adaptive_avg_pool2d(feature_map(network, views).float().cpu(), 2)
     return [torch.cat([quarters.flatten(1), *thumbnails(views)], dim=1)]
+
+
+def _any_styles() -> Tensor:
+    """The target's would tie an image's cached features to its task."""
+    chances = torch.rand(64, 2, 3, generator=torch.Generator().manual_seed(0))
+    return torch.tensor([[0.1], [0.3]]) + chances * torch.tensor([[0.15], [0.4]])

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from pcam.encoders.backbone import resized
 from pcam.judging.seen_images import GIVEN_IMAGES, SOURCE_IMAGES
 from pcam.methods.base import Method
 from pcam.model import Classifier
@@ -14,13 +15,15 @@ def take_over(model: Classifier, earlier: Classifier, given: Collection[str]) ->
     """
     assert isinstance(model.method, Method)
     ours, theirs = model.card, earlier.card
-    if not isinstance(earlier.method, Method) or ours.architecture != theirs.architecture:
+    size = ours.preprocessing.size  # which follows the images, and so may have changed
+    shape = theirs.architecture and theirs.architecture.model_copy(update={"image_size": size})
+    if not isinstance(earlier.method, Method) or ours.architecture != shape:
         return "has another backbone"
     if ours.classes != theirs.classes:
         return "has other classes"
     if not set(given) >= set(theirs.provenance.get(GIVEN_IMAGES, ())):
         return "trained on the labels of images that would now be scored"
-    model.method.vit.load_state_dict(earlier.method.vit.state_dict())
+    model.method.vit.load_state_dict(resized(earlier.method.vit, size).state_dict())
     ours.provenance["parameters"]["start_from"] = theirs.provenance.get("weights_sha256")
     ours.provenance[SOURCE_IMAGES] = theirs.provenance.get(SOURCE_IMAGES, "")
     return None

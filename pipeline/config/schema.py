@@ -100,4 +100,6 @@ def check_params(values: Mapping[str, Any]) -> tuple[Params, dict[str, Recipe]]:
     for name in params.methods:
         if training := recipes[name].training:
             training.batch_share(params.runtime.processes)
+    if params.learning.labeller and any(recipes[name].teachers for name in params.methods):
+        params.learning.labeller.batch_share(params.runtime.processes)
     return params, recipes

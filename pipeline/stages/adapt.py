@@ -26,7 +26,7 @@ from ..store.features import FirstLabels, Pairs
 from ..store.method_code import read_method_plan
 from ..store.params import lookup
 from ..store.plans import MethodPlan, PairingPlan, digest_of_given
-from ..store.pseudo_labels import read_labelling, write_labels
+from ..store.pseudo_labels import read_course, read_labelling, write_labels
 from ..store.runs import RUN_FILE, Curves, Predictions, Times
 from ..store.stage import Stage
 from ..store.teachers import teachers_libraries
@@ -54,7 +54,7 @@ def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
         if given.inputs != digest_of_given(stage, this, given):
             raise UserError("The pseudo-labels have changed since `pair` ran. Run `dvc repro`.")
         task, start = read_task(stage, this, given), _starting_point(stage, this)
-        labelling = read_labelling(*this.pseudo_label_files(bool(given.teachers)))
+        labelling = read_labelling(*this.pseudo_label_files(bool(given.teachers))[:2])
         adapted = adapt(_recipe(plan, this), task, labelling, start, seed, runtime, train)
         explanations = adapted.explain() if adapted.explain else None
         if ranks.rank() == 0:
@@ -85,6 +85,7 @@ def _starting_point(stage: Stage, run: layout.Run) -> StartingPoint:
         read_backbone(stage, own) if (own / layout.BACKBONE_CARD).exists() else None,
         reference_settings(stage),
         first_round,
+        read_course(run.labels),
     )
 
 

@@ -13,7 +13,7 @@ from pcam.steps.judge import FinishedModel, judge
 
 from ..store import layout
 from ..store.plans import LabellingPlan
-from ..store.pseudo_labels import labels_in_crops, teachers_labels
+from ..store.pseudo_labels import labels_in_crops, read_course, teachers_labels
 from ..store.results import LabelFreeScores, Verdict, Verdicts
 from ..store.runs import ModelFacts, Predictions
 from ..store.stage import Stage
@@ -35,7 +35,8 @@ def _verdict(stage: Stage, runs: Sequence[layout.Run], costs: Mapping[str, Cost]
     task = read_task(stage, runs[0], LabellingPlan(unknown=unknown))
     stage.input(runs[0].labels)
     models = {each.method: _finished(stage, each) for each in runs}
-    found = judge(models, task.table, task.extracted, teachers_labels(runs), costs)
+    leads = read_course(runs[0].labels).trained_leads
+    found = judge(models, task.table, task.extracted, teachers_labels(runs), costs, leads)
     return Verdict(
         recommended=found.recommended,
         reason=sentence(found.reason),

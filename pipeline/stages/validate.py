@@ -30,6 +30,7 @@ from ..store.method_code import look_in_workspace, method_hashes
 from ..store.plans import (
     BackbonePlan,
     LabellingPlan,
+    LearningPlan,
     MethodPlan,
     PairingPlan,
     Plan,
@@ -58,6 +59,8 @@ def run(stage: Stage) -> None:
         )
     teachers = next(filter(None, (recipes[name].teachers for name in params.methods)), None)
     LabellingPlan(teachers=_values(teachers), unknown=params.unknown).write(layout.LABELLING_PLAN)
+    learning = params.learning.model_dump(mode="json") if teachers else {}
+    LearningPlan(settings=learning).write(layout.LEARNING_PLAN)
     for name in params.methods:
         for plan in _plans(name, recipes[name], params, teachers):
             plan.write(plan.file(name))

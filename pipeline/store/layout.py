@@ -23,6 +23,8 @@ REFERENCE_PLAN = OUT / "plan" / "reference.json"
 TEACHERS_PLAN = OUT / "plan" / "teachers.json"
 LABELLING_PLAN = OUT / "plan" / "labelling.json"
 LABELS, LABELLERS_WEIGHTS = "labels.parquet", "weights.safetensors"
+COURSE = "course.json"
+LEARNING_PLAN = OUT / "plan" / "learning.json"
 TEACHERS = OUT / "teachers.json"
 SCORING_PLAN = OUT / "plan" / "scoring.json"
 BENCHMARK_PLAN = OUT / "plan" / "benchmark.json"
@@ -106,8 +108,10 @@ class Run(NamedTuple):
         return OUT / "labels" / self.source / self.target / str(self.seed)
 
     def pseudo_label_files(self, with_teachers: bool) -> list[Path]:
-        """The record that it learns from, and then any weights."""
-        names = [LABELS, LABELLERS_WEIGHTS] if with_teachers else [labels_by("source_model")]
+        """The record that it learns from, and then any weights and course."""
+        names = (
+            [LABELS, LABELLERS_WEIGHTS, COURSE] if with_teachers else [labels_by("source_model")]
+        )
         return [self.labels / name for name in names]
 
     @property

@@ -54,6 +54,12 @@ class LabellingPlan(Record):
     unknown: bool = False
 
 
+class LearningPlan(Record):
+    """Empty where no method learns from the teachers, or predicts with them."""
+
+    settings: Values = Field(default_factory=dict)
+
+
 class PairingPlan(Plan, LabellingPlan):
     """What a method is given before it trains: pairs, the teachers' labels, both or neither."""
 

@@ -7,10 +7,16 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from pcam.labelling.pseudo_labels import Labelling, PseudoLabels
+from pcam.steps.course import Course
 
 from . import layout
 from .migrations import LABELS_OF_A_RUN, pseudo_labels_of_a_run
+from .record import Record
 from .tables import read_table, write_table
+
+
+class _StoredCourse(Record):
+    course: Course
 
 
 def write_labels(path: Path, labels: PseudoLabels) -> None:
@@ -36,10 +42,24 @@ def read_labelling(labels: Path, weights: Path | None = None) -> Labelling:
     return Labelling(read_labels(labels), load_file(weights) if weights else {})
 
 
+def write_course(folder: Path, course: Course) -> None:
+    _StoredCourse(course=course).write(folder / layout.COURSE)
+
+
+def read_course(folder: Path) -> Course:
+    """The plain one, for labels that were stored without any."""
+    file = folder / layout.COURSE
+    return _StoredCourse.read(file).course if file.exists() else Course()
+
+
 def teachers_labels(runs: Sequence[layout.Run]) -> PseudoLabels | None:
-    """Of one task and seed. None where the source model was the only labeller."""
+    """Of one task and seed. None where the source model was the only labeller.
+
+    They are the fused labels where the trained labeller leads, and else the teachers' own.
+    """
     folder = runs[0].labels
-    files = [folder / layout.LABELS] * (folder / layout.labels_by("teachers")).exists()
+    files = [folder / layout.LABELS] * read_course(folder).trained_leads
+    files += [folder / layout.labels_by("teachers")]
     files += [] if folder.exists() else [run.record / LABELS_OF_A_RUN for run in runs]
     return next((read_labels(file) for file in files if file.exists()), None)
 

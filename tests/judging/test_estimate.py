@@ -16,9 +16,9 @@ def beliefs(certainty=0.9, dissent=0.1, images=100, foreign=0):
     return PseudoLabels(chances, chances, is_foreign, nothing + dissent, nothing)
 
 
-def withheld_message(seen, methods, labels_given=False):
+def withheld_message(seen, labels_given=False):
     cause = why_withheld(seen)
-    return sentence(Finding("withheld", cause=cause, methods=methods, labels_given=labels_given))
+    return sentence(Finding("withheld", cause=cause, labels_given=labels_given))
 
 
 def test_the_estimate_is_the_teachers_mean_belief_and_dissent_widens_it():
@@ -37,16 +37,19 @@ def test_an_estimate_is_withheld_with_its_cause(changes, cause):
     assert cause in sentence(why_withheld(beliefs(**changes)))
 
 
-def test_patch_probe_is_advised_only_where_teachers_fail_and_it_has_not_run():
-    blind = beliefs(certainty=0.7)
-    assert withheld_message(blind, ["teacher"]).endswith("add patch_probe to the methods.")
-    for seen, methods in ((blind, ["patch_probe"]), (beliefs(images=5), []), (None, [])):
-        assert withheld_message(seen, methods).endswith(". Label some images.")
+@pytest.mark.parametrize("seen", [beliefs(certainty=0.7), beliefs(images=5), None])
+def test_one_who_gave_no_labels_is_asked_for_some(seen):
+    assert withheld_message(seen).endswith(". Label some images.")
+
+
+def test_a_labeller_that_taught_itself_vouches_for_no_accuracy():
+    assert why_withheld(beliefs()) is None
+    assert "taught itself" in sentence(why_withheld(beliefs(), trained_leads=True))
 
 
 @pytest.mark.parametrize("seen", [beliefs(certainty=0.7), beliefs(images=5), None])
 def test_one_who_gave_labels_is_asked_only_for_a_random_sample(seen):
-    assert withheld_message(seen, ["teacher"], labels_given=True).endswith("a random sample.")
+    assert withheld_message(seen, labels_given=True).endswith("a random sample.")
 
 
 def test_a_few_suspects_are_ordinary():

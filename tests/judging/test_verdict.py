@@ -194,7 +194,7 @@ def test_a_student_wins_only_where_sure_teachers_are_surer_of_its_crops(whole, c
 def test_a_student_that_has_strayed_from_the_teachers_is_named():
     found = with_teachers(TRUTH, {"source_only": mistaken(10), "pcam": mistaken(2)})
     assert found.recommended == "source_only"
-    assert "probably hurt: the teachers vouch for 48% of" in found.warnings["pcam"][0]
+    assert "probably hurt: the labellers vouch for 48% of" in found.warnings["pcam"][0]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
 from pcam.methods.parts.locator import LocatorSettings
 from pcam.methods.parts.prototype_locator import PrototypeLocator
-from tests.tiny import SIZE, assert_close, tiny_batch, tiny_vit
+from tests.tiny import SIZE, assert_close, task_of, tiny_batch, tiny_vit
 from tests.toy import toy_classifier, toy_method, toy_trainer
 
 LOADER = Loader(Preprocessing(size=SIZE), torch.device("cpu"), batch_size=5)
@@ -55,6 +55,14 @@ def test_objects_that_fill_the_frame_are_left_whole(task):
     assert (round_data.source_boxes, round_data.target_boxes, method.locator.vit) == (None,) * 3
     assert not method.locator.state_dict()
     assert toy_classifier(method, "pcam").predict(task.target.paths[0])[0].box == (0, 0, 24, 20)
+
+
+def test_after_a_trained_labeller_objects_as_large_as_the_sources_are_left_whole(task):
+    method = toy_method("pcam", **LOCATING, crop_below=1).eval()
+    same = task_of(task.source, task.source_labels, task.source)
+    assert method.prepare(same, LOADER, RoundData()).target_boxes is not None
+    round_data = method.prepare(replace(same, renews_labels=True), LOADER, RoundData())
+    assert (round_data.source_boxes, round_data.target_boxes) == (None, None)
 
 
 @pytest.mark.parametrize("head", [1, 3])

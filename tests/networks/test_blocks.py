@@ -68,3 +68,14 @@ def test_stochastic_depth_matches_timm():
     torch.manual_seed(0)
     assert_close(blocks.run_vit(vit, images)[1], expected)
     assert not torch.allclose(vit.eval()(images), expected)
+
+
+def test_attention_that_trains_in_bfloat16_gives_the_fused_kernels_values_and_gradients():
+    block, random = tiny_vit().blocks[0].eval(), torch.Generator().manual_seed(0)
+    exact = torch.randn(3, 2, 2, 5, 8, generator=random).bfloat16().float().requires_grad_()
+    reduced = exact.detach().bfloat16().requires_grad_()
+    ours = blocks.attend(block, *reduced)
+    theirs = torch.nn.functional.scaled_dot_product_attention(*exact)
+    (ours.square().sum() + theirs.square().sum()).backward()
+    torch.testing.assert_close(ours.float(), theirs, atol=0.03, rtol=0.03)
+    torch.testing.assert_close(reduced.grad.float(), exact.grad, atol=0.06, rtol=0.06)

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import pcam
+from pcam.encoders.backbone import resized
 from pcam.errors import UserError
 from pcam.steps.warm_start import take_over
 from pipeline.store.runs import starting_models
@@ -84,3 +85,15 @@ def test_a_model_that_does_not_fit_is_not_taken_over(family, change, obstacle):
     torch.nn.init.zeros_(earlier.method.vit.head.weight)
     assert obstacle in take_over(model, earlier, {"kept"})
     assert model.method.vit.head.weight.any()
+
+
+def test_a_model_of_another_size_is_taken_over():
+    model, earlier = (toy_classifier(toy_method("pcam"), "pcam") for _ in range(2))
+    model.card.provenance["parameters"] = {}
+    size = 2 * model.card.preprocessing.size
+    resized(earlier.method.vit, size)
+    larger = earlier.card.architecture.model_copy(update={"image_size": size})
+    earlier.card = earlier.card.model_copy(update={"architecture": larger})
+    torch.nn.init.zeros_(earlier.method.vit.head.weight)
+    assert take_over(model, earlier, set()) is None
+    assert not model.method.vit.head.weight.any()

@@ -64,6 +64,18 @@ def test_every_round_trains_on_the_teachers_labels_of_what_the_student_sees(name
 
 
 @pytest.mark.parametrize("name", STUDENTS)
+@pytest.mark.parametrize("renews", [False, True])
+def test_a_surer_student_changes_its_labels_only_where_it_may_renew_them(name, renews, task):
+    method = toy_method(name, **STUDENTS[name] | ({"crop": False} if name == "pcam" else {})).eval()
+    task, own = replace(task, teachers=lambda *_: lesson(), renews_labels=renews), (BELIEFS + 1) % 3
+    lead = torch.where(torch.arange(18) < 9, 6.0, 2.0)[:, None]
+    answers = whole_images(torch.eye(18), lead * F.one_hot(own))
+    found = method.refresh(task, LOADER, method.prepare(task, LOADER, RoundData()), answers)
+    expected = torch.cat([own[:9], BELIEFS[9:]]) if renews else BELIEFS
+    assert found.pseudo_labels.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("name", STUDENTS)
 def test_a_student_starts_nearer_to_its_labels_only_with_a_teacher(name, task):
     for teacher in (None, lambda *_: lesson()):
         method = toy_method(name, **STUDENTS[name]).eval()

@@ -56,3 +56,15 @@ def write_encoders(folder):
     (folder / "timm/config.json").write_text(json.dumps(config))
     save_file(resnet.state_dict(), folder / "timm/model.safetensors")
     return {path.name: str(path) for path in folder.iterdir()}
+
+
+def learning_changes(encoders):
+    """To the cpu preset, so that a tiny labeller is trained whatever the teachers say."""
+    return [
+        f"backbone={{name: {encoders['dinov2']}, image_size: 16}}",
+        f"teachers={{encoders: [{encoders['vit']}]}}",
+        "pretrain={steps: 1, batch_size: 8}",
+        "adapt={steps: 4, batch_size: 8, frozen_blocks: 1, rounds: 2}",
+        "learning={labeller: {steps: 120, batch_size: 8, lr: 0.003, rounds: 5, resolution: 0.75, "
+        "below_certainty: 1.0, augmentation: {erase: 0.5}}}",
+    ]

@@ -1,4 +1,4 @@
-# DINOv2-S at 112 px with its top three blocks trained, taught by two frozen encoders.
+# DINOv2-S at about 112 px, taught by two frozen encoders or by a labeller that learns the domain.
 format_version: 1
 preset: cpu
 
@@ -48,6 +48,29 @@ adapt:
   frozen_blocks: 9
   rounds: 2
   augmentation: {zoom: [1.0, 1.25], flip: true, colour: 0.4, greyscale: 0.2}
+
+learning:
+  closer_view: 1.5
+  labeller: # trained only where the teachers are unsure
+    by_size: {epochs: 8, min_steps: 240, max_steps: 2000}
+    batch_size: 16
+    lr: 3.0e-5
+    head_lr: 1.0e-3
+    rounds: 12
+    resolution: 0.875
+    augmentation:
+      zoom: [0.8, 1.35]
+      stretch: 1.15
+      rotate: 17
+      fill: edge
+      colour: 0.4
+      greyscale: 0.2
+      restyle: 0.4
+      recolour: 0.5
+      invert: 0.3
+      blur: 0.3
+      noise: 0.25
+      erase: 0.5
 
 method:
   source_only: {}

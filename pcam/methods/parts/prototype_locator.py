@@ -72,8 +72,13 @@ class PrototypeLocator(Locator):
         members = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
         rows = torch.cat([sample(each, _SAMPLE_OF_A_CLASS) for each in members])
         self.learn_classes(loader, loader.views(task.source, rows=rows), labels[rows])
-        source = self._zoom_if_small(vit, task.source, loader, "source")
-        target = self._zoom_if_small(vit, task.target, loader, "target")  # last: its centre stays
+        limit, area = self.settings.crop_below, self._median_area(task.source, loader)
+        # A trained labeller has learnt whole images, in which the prototypes may find nothing of
+        # the classes. Crops then only make up for objects that are far smaller than the source's.
+        limits = (0.0, min(limit, area / 2)) if task.renews_labels else (limit, limit)
+        source = self._zoom_if_small(vit, task.source, loader, "source", area, limits[0])
+        area = self._median_area(task.target, loader)  # last: its centre stays
+        target = self._zoom_if_small(vit, task.target, loader, "target", area, limits[1])
         if target is None:
             self._drop_weights()
             if source is None:
@@ -135,13 +140,21 @@ class PrototypeLocator(Locator):
         self._known_boxes = {}
         return self._likeness(patches.to(self.centre.device))
 
-    def _zoom_if_small(
-        self, vit: VisionTransformer, images: ImageSet, loader: Loader, role: str
-    ) -> Inference | None:
+    def _median_area(self, images: ImageSet, loader: Loader) -> float:
         rows = sample(torch.arange(len(images)), _SAMPLE_OF_A_DOMAIN)
         maps = self.learn_domain(loader, loader.views(images, rows=rows))
-        area = box_area(self.boxes(maps)).median().item()
-        small = area <= self.settings.crop_below
+        return box_area(self.boxes(maps)).median().item()
+
+    def _zoom_if_small(
+        self,
+        vit: VisionTransformer,
+        images: ImageSet,
+        loader: Loader,
+        role: str,
+        area: float,
+        limit: float,
+    ) -> Inference | None:
+        small = area <= limit
         verdict = "cropped" if small else "left whole"
         log.info("Objects fill %.0f%% of the %s's images, which are %s.", 100 * area, role, verdict)
         return self.zoom_domain(vit, images, loader) if small else None

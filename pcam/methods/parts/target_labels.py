@@ -10,6 +10,7 @@ from pcam.data.image_table import FOREIGN
 from pcam.data.loading import Loader
 from pcam.labelling.linear import fit_change
 from pcam.labelling.refining import LabelSettings, class_labels
+from pcam.labelling.weighing import blended, with_shares
 from pcam.methods.base import Inference, Method
 from pcam.networks.architecture import NeckedHead, heads
 
@@ -19,19 +20,30 @@ def first_labels(method: Method, task: Task, loader: Loader, settings: LabelSett
     if not task.teachers:
         return next_labels(task, settings, RoundData(), target)
     labels = class_labels(task.teachers(None, None)[1], task.table, settings)
-    source = method.predict_domain(task.source, loader)
-    start_head(method.vit, source, task.source_labels, target, labels)
+    if not task.renews_labels:
+        source = method.predict_domain(task.source, loader)
+        start_head(method.vit, source, task.source_labels, target, labels)
     return RoundData(pseudo_labels=labels)
 
 
 def next_labels(
     task: Task, settings: LabelSettings, previous: RoundData, target: Inference
 ) -> RoundData:
-    """`target` is the method's inference on the target. The teachers' labels stay as they are."""
-    if task.teachers:
+    """`target` is the method's inference on the target."""
+    if task.teachers and not task.renews_labels:
         return previous
     seen = own_view(task, settings, target)
+    seen = renewed(task.teachers(None, None)[1], target) if task.teachers else seen
     return RoundData(pseudo_labels=class_labels(seen, task.table, settings))
+
+
+def renewed(given: LabelledFeatures, target: Inference) -> LabelledFeatures:
+    """The student's answers count as much as the labellers', who keep their say on the shares.
+
+    Otherwise, a class that the student favours would grow from round to round.
+    """
+    own = with_shares(target.logits.float(), given.probabilities.mean(dim=0)).softmax(dim=1)
+    return given._replace(probabilities=blended(given.probabilities, own, 0.5))
 
 
 def own_view(

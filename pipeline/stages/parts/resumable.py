@@ -82,7 +82,7 @@ def _live_curves(
     stage: Stage, path: Path, header: LiveHeader
 ) -> Iterator[Callable[[Point], None] | None]:
     """Another process takes points to MLflow, so that MLflow can neither stall nor fail this."""
-    if lookup(stage.params, "tracking.live") is False:
+    if lookup(stage.params, "tracking.live") is False or not header.runs:
         yield None
         return
 
