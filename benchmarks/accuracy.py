@@ -11,7 +11,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from benchmarks.accuracy_tables import tables
-from benchmarks.tasks import TASKS, WHOLE_DOMAINS
+from benchmarks.tasks import MOST_HELD_OUT, TASKS, WHOLE_DOMAINS
 from pcam.config.presets import preset_text
 from pcam.config.yaml_text import parse_yaml
 from pcam.inputs.domain import index_domain
@@ -23,8 +23,6 @@ from pipeline.process.reproducing import reproduce
 from pipeline.reporting.tables import write_csv
 from pipeline.store.params import all_runs, read_params
 from pipeline.store.results import is_finished, read_results
-
-_MOST_HELD_OUT = 800
 
 
 def main() -> None:
@@ -90,7 +88,7 @@ def _hold_out(target: Path, whole: Path, file: Path) -> None:
         for image, label in zip(everything.images, everything.labels, strict=True)
         if label in classes and image.sha256 not in hashes
     ]
-    chosen = random.Random(0).sample(rows, min(len(rows), _MOST_HELD_OUT))
+    chosen = random.Random(0).sample(rows, min(len(rows), MOST_HELD_OUT))
     write_csv(file, ("path", "label"), chosen)
 
 

@@ -9,6 +9,7 @@ from statistics import mean
 import numpy as np
 import torch
 
+from benchmarks.markdown import line
 from pcam.encoders.class_names import class_texts, name_weights
 from pcam.judging.scoring import true_numbers
 from pcam.labelling.linear import probe
@@ -29,7 +30,7 @@ def tables(results: Sequence[Result], data: Path) -> Iterator[str]:
     tasks = list(dict.fromkeys(result.run[:2] for result in results))
     picks = [[r.run.method for r in results if r.recommended and r.run[:2] == t] for t in tasks]
     table = _markdown(_baselines(tasks) | _cells(results, "accuracy"))
-    yield table + "\n" + _line(["which is", *(", ".join(each) for each in picks), ""])
+    yield table + "\n" + line(["which is", *(", ".join(each) for each in picks), ""])
     if held_out := _cells(results, "held_out/accuracy"):
         yield "On held-out images:\n\n" + _markdown(held_out)
     if h_scores := _cells(results, "h_score"):
@@ -38,7 +39,7 @@ def tables(results: Sequence[Result], data: Path) -> Iterator[str]:
         yield "Images of a class that were called unknown:\n\n" + _markdown(rejections)
     if errors := _cells(results, "calibration_error"):
         yield "Calibration error:\n\n" + _markdown(errors)
-    yield "Estimates:\n\n" + "\n".join(map(_line, _estimates(results)))
+    yield "Estimates:\n\n" + "\n".join(map(line, _estimates(results)))
     if times := _cells(results, "cost/milliseconds"):
         yield "Milliseconds for an image:\n\n" + _markdown(times)
     for run in (result.run for result in results):
@@ -112,11 +113,7 @@ def _markdown(cells: Mapping[str, Mapping[Task, list[float]]]) -> str:
         if len(row) == len(tasks):
             means = [mean(row[task]) for task in tasks]
             lines.append([title, *(f"{value:.1f}" for value in (*means, mean(means)))])
-    return "\n".join(map(_line, lines))
-
-
-def _line(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"
+    return "\n".join(map(line, lines))
 
 
 def _mean_iou(run: layout.Run, pacs: Path) -> float:

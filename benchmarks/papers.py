@@ -82,7 +82,7 @@ def outcomes(given: Namespace) -> Iterator[Outcome]:
         guess = first.method.predict_domain(target, loader).logits.argmax(dim=1)
         yield outcome(BASELINE, seed, [guess], perf_counter() - started)
         task = TaskFeatures(images, extract(first, images, ours, theirs, runtime), None)
-        labelling = label(task)[0]
+        labelling = label(task).fused
         for name in names:
             recipe = recipes[name]
             own = load_backbone(recipe.backbone, recipe.preprocessing) if recipe.backbone else None

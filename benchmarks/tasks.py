@@ -1,6 +1,7 @@
 """The tasks of the accuracy benchmark, as paths within PCAM_DATA."""
 
 from itertools import permutations
+from pathlib import Path
 
 _PACS = [
     ("pacs/photo", "pacs/sketch"),
@@ -22,6 +23,7 @@ _QUICK = [
 
 TASKS = {
     "quick": _QUICK,
+    "everyday": _QUICK[:6],
     "nothing_unknown": _QUICK[:4],
     "aside": [
         ("waste/web_quick_known.csv", "waste/studio_quick.csv"),
@@ -47,3 +49,16 @@ WHOLE_DOMAINS = {
     "scenes/nwpu_quick_known.csv": "scenes/nwpu",
 }
 """For these targets, other images of the whole domain are held out."""
+
+
+NEW_IMAGES = WHOLE_DOMAINS | {
+    target: target.replace("/target", "/new") for _, target in TASKS["specialised"]
+}
+MOST_HELD_OUT = 800
+
+NAMED = {
+    **{Path(target).parent.name: (source, target) for source, target in TASKS["specialised"]},
+    "cells": _QUICK[6],
+    **{Path(target).stem.partition("_quick")[0]: (source, target) for source, target in _QUICK[:6]},
+}
+"""The tasks of `benchmarks.domains`."""
