@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageDraw
 
 import pcam
-from pcam.steps.safe_changes import UNSAFE_CHANGES
+from pcam.steps.safe_changes import UNSAFE_CHANGES, erased_class
 from tests.workspaces import small_settings
 
 AUGMENTATION = "{zoom: [1.0, 1.1], flip: true, colour: 0.4, greyscale: 0.5%s}"
@@ -58,3 +59,12 @@ def test_only_the_change_that_erases_a_class_is_left_out(tmp_path, task):
 def test_a_recipe_can_insist_on_its_mirror(tmp_path):
     unsafe, accuracy = trained(tmp_path, "flip", "source_only", ", checked: false")
     assert unsafe == {} and accuracy < 0.8
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "erased"),
+    [((1, 2), (0, 0), 0), ((1, 2), (1, 0), None), ((-1, 2), (-1, 0), 0)],
+)
+def test_a_class_is_erased_only_if_all_features_that_saw_it_lose_it(before, after, erased):
+    margins = ([torch.full((4,), float(m)) for m in each] for each in (before, after))
+    assert erased_class(*margins, torch.zeros(4, dtype=torch.long)) == erased

@@ -35,7 +35,7 @@ from pcam.runtime import RuntimeSettings
 from pcam.steps.course import TRAINED, Course
 from pcam.steps.extract import TaskFeatures
 from pcam.steps.finishing import finish
-from pcam.steps.safe_changes import UNSAFE_CHANGES, unsafe_changes, without
+from pcam.steps.safe_changes import UNSAFE_CHANGES, unsafe_changes, with_typical_moves, without
 from pcam.training.job import Train, Training, provenance
 from pcam.training.settings import TrainingSettings
 
@@ -166,7 +166,10 @@ def _student(
     resolution = course.resolution if resolution == 1 else resolution
     recipe = replace(recipe, training=training, resolution=resolution)
     backbone, judge = start.own_backbone or start.backbone, extracted.judge(table)
-    unsafe = unsafe_changes(training.augmentation, table, backbone, runtime)
+    tried = training.augmentation
+    unsafe = unsafe_changes(
+        with_typical_moves(tried) if course.trained_leads else tried, table, backbone, runtime
+    )
     torch.manual_seed(seed)
     size = backbone.size_at(resolution)
     network = resized(_starting_network(recipe, start, course, labelling, backbone), size)

@@ -77,15 +77,14 @@ def _learn(
 ) -> tuple[Course, Labelling | None]:
     settings, backbone, seed, runtime, train = learning
     table, labeller = task.table.screened(teachers.labels.foreign), settings.labeller
-    closer = needs_closer_view(table, backbone, settings.closer_view, runtime)
-    resolution = settings.closer_view if closer else 1.0
     sure = ranks.from_first(certainty(teachers.labels.calibrated[~teachers.labels.suspects]))
     if labeller is None or not sure < labeller.below_certainty:
-        return Course(resolution=resolution), None
+        closer = needs_closer_view(table, backbone, settings.closer_view, runtime)
+        return Course(resolution=settings.closer_view if closer else 1.0), None
     log.info(
         "The teachers are only %.0f%% sure of the target, so a labeller is trained.", 100 * sure
     )
-    resolution *= labeller.resolution
+    resolution = labeller.resolution
     size = backbone.size_at(resolution)
     trained = train_labeller(table, backbone, labeller, size, seed, runtime, train)
     share = share_against(trained.steadiness, teachers.steadiness)

@@ -79,6 +79,13 @@ def with_reference_views(augmentation: Augmentation) -> Augmentation:
     return augmentation.model_copy(update={"zoom": zoom, "flip": True, "greyscale": 1.0})
 
 
+def with_typical_moves(augmentation: Augmentation) -> Augmentation:
+    """What to try for strong views, from whose milder half a whole network still learns a class."""
+    zoom, stretch = tuple(each**0.5 for each in augmentation.zoom), augmentation.stretch**0.5
+    halved = {"zoom": zoom, "stretch": stretch, "rotate": augmentation.rotate / 2}
+    return augmentation.model_copy(update=halved)
+
+
 def without(unsafe: Mapping[str, str], settings: TrainingSettings) -> TrainingSettings:
     off = {key: getattr(_NO_CHANGE, key) for key in unsafe}
     for key, name in unsafe.items():
@@ -89,13 +96,15 @@ def without(unsafe: Mapping[str, str], settings: TrainingSettings) -> TrainingSe
 
 
 def erased_class(before: list[Tensor], after: list[Tensor], labels: Tensor) -> int | None:
-    """One that loses over half of its margin, in the kind of features that see it best."""
+    """One that loses over half of its margin, in each kind of features that recognises it."""
     for label in (torch.bincount(labels) >= _FOLDS).nonzero()[:, 0].tolist():
         own = labels == label
-        best = max(range(len(before)), key=lambda kind: _above_zero(before[kind][own]))
-        plain, changed = before[best][own], after[best][own]
-        is_recognised = (plain > 0).float().mean() >= _LEAST_RECOGNISED
-        if is_recognised and _above_zero(plain / 2 - changed) > _STANDARD_ERRORS:
+        losses = [
+            _above_zero(plain[own] / 2 - changed[own])
+            for plain, changed in zip(before, after, strict=True)
+            if (plain[own] > 0).float().mean() >= _LEAST_RECOGNISED
+        ]
+        if losses and min(losses) > _STANDARD_ERRORS:
             return label
     return None
 

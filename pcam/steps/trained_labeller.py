@@ -17,7 +17,7 @@ from pcam.model import Classifier, ModelCard
 from pcam.networks.layers import freeze
 from pcam.runtime import RuntimeSettings
 from pcam.steps.course import LabellerSettings
-from pcam.steps.safe_changes import unsafe_changes, without
+from pcam.steps.safe_changes import unsafe_changes, with_typical_moves, without
 from pcam.training.job import Train, Training, provenance
 from pcam.training.settings import TrainingSettings
 
@@ -34,7 +34,8 @@ def train_labeller(
     train: Train,
 ) -> Labelling:
     """It hears nothing of the teachers, whose mistakes it would learn."""
-    safe = without(unsafe_changes(settings.augmentation, table, backbone, runtime), settings)
+    tried = with_typical_moves(settings.augmentation)
+    safe = without(unsafe_changes(tried, table, backbone, runtime), settings)
     torch.manual_seed(seed)
     network = resized(backbone.new_network(len(table.classes)), size)
     freeze(network, settings.frozen_blocks)

@@ -50,7 +50,6 @@ adapt:
   augmentation: {zoom: [1.0, 1.25], flip: true, colour: 0.4, greyscale: 0.2}
 
 learning:
-  closer_view: 1.5
   labeller: # trained only where the teachers are unsure
     by_size: {epochs: 8, min_steps: 240, max_steps: 2000}
     batch_size: 16
