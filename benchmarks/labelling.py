@@ -29,7 +29,7 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("first", metavar="DIR", type=lambda text: Path(text).absolute())
     parser.add_argument("second", metavar="OTHER_DIR", type=lambda text: Path(text).absolute())
-    parser.add_argument("--targets", default="amazon,nwpu,cellavision")
+    parser.add_argument("--targets", default="amazon,nwpu")
     parser.add_argument("--methods", default="teacher,pcam,fftat")
     given = parser.parse_args()
     targets = given.targets.split(",")

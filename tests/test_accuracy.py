@@ -22,12 +22,12 @@ ENCODERS = ("dinov2_base", "siglip")
 SIGLIP_SCALE = 117.33
 EVERYDAY = dict(zip(TASKS["quick"], [90.5, 99.5, 99.1, 93.4, 98.6, 94.8, 46.0], strict=True))
 SPECIALISED = {
-    "digits": 60.4,
-    "hands": 74.2,
+    "digits": 62.5,
+    "hands": 81.7,
     "signs": 82.6,
-    "blood": 69.2,
-    "steel": 30.0,
-    "solar": 77.1,
+    "blood": 69.6,
+    "steel": 48.8,
+    "solar": 77.9,
 }
 
 pytestmark = pytest.mark.skipif(
