@@ -4,17 +4,16 @@ PCAM_DATA names the folder that holds the data sets. The run is cached in the wo
 """
 
 import os
-import random
 import sys
 from argparse import ArgumentParser
 from contextlib import chdir
 from pathlib import Path
 
 from benchmarks.accuracy_tables import tables
-from benchmarks.tasks import MOST_HELD_OUT, TASKS, WHOLE_DOMAINS
+from benchmarks.cases import new_images, read_labelled
+from benchmarks.tasks import TASKS, WHOLE_DOMAINS
 from pcam.config.presets import preset_text
 from pcam.config.yaml_text import parse_yaml
-from pcam.inputs.domain import index_domain
 from pipeline.config.editing import ParamsEditor
 from pipeline.config.studies import study_text
 from pipeline.config.workspace import set_up
@@ -79,17 +78,9 @@ def _held_out_list(target: str) -> Path:
 
 def _hold_out(target: Path, whole: Path, file: Path) -> None:
     """Lists a fixed sample of the images of the target's classes that the target lacks."""
-    if file.exists():
-        return
-    seen, everything = (index_domain([path], path.stem, 0) for path in (target, whole))
-    hashes, classes = {image.sha256 for image in seen.images}, set(seen.labels)
-    rows = [
-        (image.entry.path, label)
-        for image, label in zip(everything.images, everything.labels, strict=True)
-        if label in classes and image.sha256 not in hashes
-    ]
-    chosen = random.Random(0).sample(rows, min(len(rows), MOST_HELD_OUT))
-    write_csv(file, ("path", "label"), chosen)
+    if not file.exists():
+        images, names = new_images(whole, read_labelled(target))
+        write_csv(file, ("path", "label"), zip(images.paths, names, strict=True))
 
 
 if __name__ == "__main__":

@@ -52,8 +52,8 @@ VARIANTS = ("whole", "skewed_target", "lacking_classes", "small_target", "skewed
 
 
 def read_case(data: Path, task: tuple[str, str], variant: str) -> Case:
-    source, target = (_read(data / each) for each in task)
-    new = _new_images(data / NEW_IMAGES[task[1]], target) if task[1] in NEW_IMAGES else None
+    source, target = (read_labelled(data / each) for each in task)
+    new = new_images(data / NEW_IMAGES[task[1]], target) if task[1] in NEW_IMAGES else None
     order = random.Random(0).sample(classes := sorted(set(source.names)), len(classes))
 
     def falling(name: str) -> float:
@@ -73,14 +73,14 @@ def read_case(data: Path, task: tuple[str, str], variant: str) -> Case:
     return Case(source, target, new)
 
 
-def _read(path: Path) -> Labelled:
+def read_labelled(path: Path) -> Labelled:
     domain = index_domain([path], path.stem, 0)
     paths, hashes = zip(*((each.entry.path, each.sha256) for each in domain.images), strict=True)
     return Labelled(ImageSet(paths, hashes, domain.decodings), [*map(str, domain.labels)])
 
 
-def _new_images(path: Path, target: Labelled) -> Labelled:
-    everything, seen = _read(path), set(target.images.hashes or ())
+def new_images(path: Path, target: Labelled) -> Labelled:
+    everything, seen = read_labelled(path), set(target.images.hashes or ())
     both = zip(everything.images.hashes or (), everything.names, strict=True)
     rows = [row for row, (sha, name) in enumerate(both) if name in target.names and sha not in seen]
     return everything.select(random.Random(0).sample(rows, min(len(rows), MOST_HELD_OUT)))

@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import mean
 
+from benchmarks.choosing import rules_table
 from benchmarks.markdown import table
-from benchmarks.outputs import Outputs
+from benchmarks.outputs import JUDGED, Cases, Outputs
 from benchmarks.tasks import NAMED, TASKS
 from pcam.steps.course import TRAINED
 from pcam.steps.label import TEACHERS
-
-JUDGED = ["teacher", "pcam", "fftat", "self_training"]
-Cases = Mapping[tuple[str, str], Outputs]
 
 
 def tables(cases: Cases) -> Iterator[str]:
@@ -26,16 +24,8 @@ def tables(cases: Cases) -> Iterator[str]:
                     yield _accuracies(f"{variant}, on {where}", scored, chosen, new)
     head = ["", "Resolution", "Teachers", "Trained", "Its weight", "Fused", "Recommended", "Loses"]
     yield table(head, *([", ".join(key), *_labels(cases[key], picks[key])] for key in picks))
-
-
-def loss(outputs: Outputs, chosen: str) -> float:
-    """What a choice loses against the best model: on new images, where the task has any."""
-    new, names = (
-        outputs.task.new_truth is not None,
-        {"source_only", *JUDGED} & outputs.answers.keys(),
-    )
-    found = {name: outputs.accuracy(name, new) or 0.0 for name in names}
-    return max(found.values()) - found[chosen]
+    if both := {key: e for key, e in cases.items() if {"teacher", "pcam"} <= e.answers.keys()}:
+        yield rules_table(both)
 
 
 def _accuracies(title: str, tasks: Mapping[str, Outputs], chosen: Sequence[str], new: bool) -> str:
@@ -57,5 +47,5 @@ def _labels(outputs: Outputs, chosen: str) -> list[str]:
         f"{100 * (each.labels == outputs.task.truth).float().mean():.1f}" if each else ""
         for each in (own[TEACHERS], own.get(TRAINED), fused.labels)
     )
-    weight, lost = f"{course.trained_share:.2f}", f"{loss(outputs, chosen):.1f}"
+    weight, lost = f"{course.trained_share:.2f}", f"{outputs.loss(chosen):.1f}"
     return [f"{course.resolution:.2f}", teachers, trained, weight, both, chosen, lost]

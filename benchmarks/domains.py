@@ -17,7 +17,7 @@ from torch import Tensor
 
 from benchmarks.cases import VARIANTS, Case, read_case
 from benchmarks.domain_tables import tables
-from benchmarks.outputs import Answers, Labelled, read_outputs, stored
+from benchmarks.outputs import JUDGED, Answers, Labelled, read_outputs, stored
 from benchmarks.presets import preset_experiment
 from benchmarks.tasks import NAMED
 from pcam.adaptation import for_judging
@@ -131,9 +131,7 @@ def main() -> None:
         "--tasks", nargs="*", choices=NAMED, default=[*NAMED], help="none: only print"
     )
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS[:1])
-    parser.add_argument(
-        "--methods", nargs="*", default=["teacher", "pcam", "fftat", "self_training"]
-    )
+    parser.add_argument("--methods", nargs="*", default=JUDGED)
     parser.add_argument("--study", action="append", default=[], help="make its variants known")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     given = parser.parse_args()

@@ -1,6 +1,6 @@
 """What `benchmarks.domains` stores of each task. The files are pickles, so open only your own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pcam.data.image_table import ImageTable
+from pcam.files import replacing
 from pcam.judging.verdict import Verdict
 from pcam.methods import BASELINE
 from pcam.steps.extract import SourceModelFeatures
@@ -15,6 +16,7 @@ from pcam.steps.judge import FinishedModel, judge
 from pcam.steps.label import TaskLabels
 
 T = TypeVar("T")
+JUDGED = ["teacher", "pcam", "fftat", "self_training"]
 
 
 class Answers(NamedTuple):
@@ -52,17 +54,26 @@ class Outputs(NamedTuple):
         table, extracted, labels = self.task[:3]
         return judge(models, table, extracted, labels.judged_by, None, labels.course.trained_leads)
 
+    def loss(self, chosen: str) -> float:
+        """What a choice loses against the best model: on new images, where the task has any."""
+        new, names = self.task.new_truth is not None, {BASELINE, *JUDGED} & self.answers.keys()
+        found = {name: self.accuracy(name, new) or 0.0 for name in names}
+        return max(found.values()) - found[chosen]
+
+
+Cases = Mapping[tuple[str, str], Outputs]
+"""By task and variant."""
+
 
 def stored(file: Path, make: Callable[[], T]) -> T:
     if not file.exists():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        torch.save(make(), draft := file.with_suffix(".draft"))
-        draft.replace(file)
+        made = make()
+        with replacing(file) as draft:
+            torch.save(made, draft)
     return _load(file)
 
 
-def read_outputs(folder: Path) -> dict[tuple[str, str], Outputs]:
-    """By task and variant."""
+def read_outputs(folder: Path) -> Cases:
     return {
         (file.parent.parent.name, file.parent.name): Outputs(
             _load(file), {each.stem: _load(each) for each in file.parent.glob("answers/*.pt")}

@@ -52,6 +52,8 @@ class Task:
     """From each domain's boxes, or None, to the teachers' features of `source` and `target`."""
     renews_labels: bool = False
     """The student goes on from a trained labeller, and its answers join the labels each round."""
+    unfamiliar: bool = False
+    """Pretrained features are known to see the classes badly."""
 
     @property
     def source(self) -> ImageSet:
@@ -86,6 +88,12 @@ class RoundData:
 def sample(rows: Tensor, count: int) -> Tensor:
     """At most `count` of `rows`, the same ones each time."""
     return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:count]]
+
+
+def sample_of_classes(labels: Tensor, count: int, classes: Tensor | None = None) -> Tensor:
+    """At most `count` rows of each class, or of each of `classes`."""
+    wanted = labels.unique() if classes is None else classes
+    return torch.cat([sample((labels == each).nonzero()[:, 0], count) for each in wanted])
 
 
 @lru_cache(maxsize=8)

@@ -25,6 +25,12 @@ class PseudoLabels(NamedTuple):
     doubt: Tensor
     """1 less those parts' mean probability of the label."""
 
+    @classmethod
+    def of_one_model(cls, chances: Tensor) -> "PseudoLabels":
+        """It has no parts that could dissent, and takes no image for foreign."""
+        nothing = chances.new_zeros(len(chances))
+        return cls(chances, chances, nothing, nothing, 1 - chances.amax(dim=1))
+
     @property
     def labels(self) -> Tensor:
         return self.probabilities.argmax(dim=1)

@@ -6,6 +6,8 @@ from torch import Tensor
 from pcam.labelling.pseudo_labels import PseudoLabels
 
 _LEAST_STEADINESS, _MOST_STEADINESS = 0.05, 0.95
+_LEADING_ODDS = 3
+"""Well above 1, as a small model that taught itself is steady in its mistakes too."""
 _MATCHING_STEPS = 50
 
 
@@ -17,10 +19,12 @@ def agreement(first: Tensor, second: Tensor) -> float:
     return (float((first == second).float().mean()) - chance) / max(1 - chance, 1e-6)
 
 
-def share_against(steadiness: float, other: float) -> float:
-    """A labeller's weight beside another, by the odds of each one's steadiness."""
-    ours, theirs = (min(max(s, _LEAST_STEADINESS), _MOST_STEADINESS) for s in (steadiness, other))
-    return ours * (1 - theirs) / (ours * (1 - theirs) + theirs * (1 - ours))
+def trained_share(steadiness: float, of_teachers: float) -> float:
+    """The trained labeller's weight: its steadiness, or 0 unless it is clearly the steadier."""
+    ours, theirs = (
+        min(max(each, _LEAST_STEADINESS), _MOST_STEADINESS) for each in (steadiness, of_teachers)
+    )
+    return ours if ours / (1 - ours) > _LEADING_ODDS * theirs / (1 - theirs) else 0.0
 
 
 def blended(first: Tensor, second: Tensor, share: float) -> Tensor:

@@ -105,7 +105,7 @@ class CDTrans(Method):
         return losses
 
     def prepare(self, task: Task, loader: Loader, given: RoundData) -> RoundData:
-        if given.pairs is not None and not task.teachers:
+        if given.pairs is not None and (task.renews_labels or not task.teachers):
             return given
         source, target = (self.predict_domain(each, loader) for each in (task.source, task.target))
         return self.first_round(given, task, loader, source, target)

@@ -162,6 +162,8 @@ def _student(
     table, extracted, teachers = features.table, features.extracted, features.teachers
     source, labels = start.source_model.card, labelling.labels
     course = start.course if teachers and not start.own_backbone else Course()
+    if course.trained_leads and recipe.settings.start != "source":
+        course = Course(unfamiliar=True)  # the rest suits only the labeller's own network
     kind, training, resolution = recipe.kind, course.of_student(recipe.training), recipe.resolution
     resolution = course.resolution if resolution == 1 else resolution
     recipe = replace(recipe, training=training, resolution=resolution)
@@ -194,7 +196,7 @@ def _student(
             Candidate(found.logits.argmax(dim=1).numpy(), reference(found.boxes).numpy())
         )
 
-    task = Task(table, pretrained, reference, crops, renews_labels=course.labeller is not None)
+    task = Task(table, pretrained, reference, crops, course.trained_leads, course.unfamiliar)
     settings = without(unsafe, training)
     before = torch.from_numpy(judge.baseline.labels)
     trainer = train(

@@ -8,8 +8,6 @@ from pcam.training.settings import TrainingSettings
 
 TRAINED = "trained"
 """The trained labeller's name, under which its weights are kept."""
-_LEADING_SHARE = 2 / 3
-"""Above one half, as a student does worse on new images than its labels are."""
 
 
 class LabellerSettings(TrainingSettings):
@@ -27,18 +25,19 @@ class LearningSettings(Settings):
 
 class Course(Settings):
     resolution: float = 1.0
+    unfamiliar: bool = False
+    """The teachers were so unsure that a labeller was trained, whether or not it leads."""
     labeller: TrainingSettings | None = None
-    """The trained labeller's settings, if one was trained. The students then go on from it."""
+    """The trained labeller's settings, if it leads. The students then go on from it."""
     trained_share: float = 0.0
     """Its weight in the pseudo-labels."""
 
     @property
     def trained_leads(self) -> bool:
-        return self.trained_share > _LEADING_SHARE
+        return self.labeller is not None
 
     def of_student(self, settings: TrainingSettings) -> TrainingSettings:
         if self.labeller is None:
             return settings
-        # Where it does not lead, its strong views may have hidden what tells the classes apart.
-        keys = ["frozen_blocks", "lr", *["augmentation"] * self.trained_leads]
+        keys = ["frozen_blocks", "lr", "augmentation"]
         return settings.model_copy(update={key: getattr(self.labeller, key) for key in keys})

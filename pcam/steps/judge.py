@@ -37,10 +37,7 @@ def judge(
     costs: Mapping[str, Cost] | None = None,
     trained_leads: bool = False,
 ) -> Verdict:
-    """The source model comes first. `pseudo` is None where it was the only labeller.
-
-    They are the fused labels where the trained labeller leads, and else the teachers' own.
-    """
+    """The source model comes first. `pseudo` is None where it was the only labeller."""
     foreign = models[BASELINE].rejected
     if pseudo:
         foreign = (pseudo.foreign if table.allows_unknown else pseudo.suspects).numpy()

@@ -3,14 +3,12 @@
 import logging
 from typing import NamedTuple
 
-import torch
-
 from pcam import ranks
 from pcam.encoders.backbone import Backbone
 from pcam.labelling.linear import EncoderFeatures
 from pcam.labelling.pseudo_labels import Labelling, PseudoLabels, certainty
 from pcam.labelling.screening import foreign_chance
-from pcam.labelling.weighing import fused, share_against
+from pcam.labelling.weighing import fused, trained_share
 from pcam.runtime import RuntimeSettings
 from pcam.steps.course import TRAINED, Course, LearningSettings
 from pcam.steps.extract import TaskFeatures
@@ -42,16 +40,16 @@ class TaskLabels(NamedTuple):
     @property
     def judged_by(self) -> PseudoLabels | None:
         """What the verdict goes by. None where the source model is the only labeller."""
-        return self.fused.labels if self.course.trained_leads else self.own.get(TEACHERS)
+        return self.fused.labels if TEACHERS in self.own else None
 
 
 def by_source_model(task: TaskFeatures) -> Labelling:
     source, target = task.extracted
-    chances, nothing = target.probabilities, torch.zeros(len(task.table.target))
-    foreign = nothing
+    labels = PseudoLabels.of_one_model(target.probabilities)
     if task.table.allows_unknown:  # the backbone sees too little to raise a suspicion unasked
-        foreign = foreign_chance([EncoderFeatures(source.reference, target.reference)], task.table)
-    return Labelling(PseudoLabels(chances, chances, foreign, nothing, 1 - chances.amax(dim=1)))
+        features = [EncoderFeatures(source.reference, target.reference)]
+        labels = labels._replace(foreign_chance=foreign_chance(features, task.table))
+    return Labelling(labels)
 
 
 def label(task: TaskFeatures, learning: Learning | None = None) -> TaskLabels:
@@ -66,6 +64,7 @@ def label(task: TaskFeatures, learning: Learning | None = None) -> TaskLabels:
             course, trained = _learn(task, found[TEACHERS], learning)
             if trained:
                 found[TRAINED] = trained
+            if trained and course.trained_leads:
                 labels = fused(labels, trained.labels, course.trained_share)
     weights = {f"{n}.{k}": v for n, each in found.items() for k, v in each.weights.items()}
     own = {name: each.labels for name, each in found.items()}
@@ -78,20 +77,27 @@ def _learn(
     settings, backbone, seed, runtime, train = learning
     table, labeller = task.table.screened(teachers.labels.foreign), settings.labeller
     sure = ranks.from_first(certainty(teachers.labels.calibrated[~teachers.labels.suspects]))
-    if labeller is None or not sure < labeller.below_certainty:
-        closer = needs_closer_view(table, backbone, settings.closer_view, runtime)
-        return Course(resolution=settings.closer_view if closer else 1.0), None
-    log.info(
-        "The teachers are only %.0f%% sure of the target, so a labeller is trained.", 100 * sure
-    )
-    resolution = labeller.resolution
-    size = backbone.size_at(resolution)
-    trained = train_labeller(table, backbone, labeller, size, seed, runtime, train)
-    share = share_against(trained.steadiness, teachers.steadiness)
-    log.info(
-        "It has a steadiness of %.2f, and the teachers of %.2f, so it gets a weight of %.2f.",
-        trained.steadiness,
-        teachers.steadiness,
-        share,
-    )
-    return Course(resolution=resolution, labeller=labeller, trained_share=share), trained
+    trained = None
+    if labeller and sure < labeller.below_certainty:
+        log.info(
+            "The teachers are only %.0f%% sure of the target, so a labeller is trained.", 100 * sure
+        )
+        trained = train_labeller(table, backbone, labeller, seed, runtime, train)
+        share = trained_share(trained.steadiness, teachers.steadiness)
+        log.info(
+            "It has a steadiness of %.2f, and the teachers of %.2f, so it gets a weight of %.2f.",
+            trained.steadiness,
+            teachers.steadiness,
+            share,
+        )
+        if share:
+            return Course(
+                resolution=labeller.resolution,
+                unfamiliar=True,
+                labeller=labeller,
+                trained_share=share,
+            ), trained
+        trained = trained._replace(weights={})  # no student goes on from it
+    closer = needs_closer_view(table, backbone, settings.closer_view, runtime)
+    resolution = settings.closer_view if closer else 1.0
+    return Course(resolution=resolution, unfamiliar=trained is not None), trained

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from pcam import ranks
 from pcam.data import distorting
 from pcam.data.augmenting import Effects, augment, canvas_side, strongest_effects
-from pcam.data.batches import sample
+from pcam.data.batches import sample_of_classes
 from pcam.data.image_set import ImageSet
 from pcam.data.image_table import ImageTable
 from pcam.data.views import Augmentation, normalise
@@ -58,8 +58,7 @@ def unsafe_changes(
     asked = [key for key in asked if backbone.card.pretrained or key not in _MOVING]
     if not (asked and augmentation.checked):
         return {}
-    members = ((table.known_labels == each).nonzero()[:, 0] for each in range(len(table.classes)))
-    rows = torch.cat([sample(each, _IMAGES_A_CLASS) for each in members])
+    rows = sample_of_classes(table.known_labels, _IMAGES_A_CLASS)
     labels, images = table.known_labels[rows], table.labelled.select(rows.tolist())
     plain, found = _features(images, _NO_CHANGE, backbone, runtime), {}
     before = [_margins([each], labels) for each in plain]

@@ -28,7 +28,6 @@ def train_labeller(
     table: ImageTable,
     backbone: Backbone,
     settings: LabellerSettings,
-    size: int,
     seed: int,
     runtime: RuntimeSettings,
     train: Train,
@@ -37,6 +36,7 @@ def train_labeller(
     tried = with_typical_moves(settings.augmentation)
     safe = without(unsafe_changes(tried, table, backbone, runtime), settings)
     torch.manual_seed(seed)
+    size = backbone.size_at(settings.resolution)
     network = resized(backbone.new_network(len(table.classes)), size)
     freeze(network, settings.frozen_blocks)
     method = SelfTaught(network)
@@ -51,8 +51,7 @@ def train_labeller(
     )
     found = train(Training(Classifier(method, card), Task(table), safe, seed, runtime)).inference
     assert found is not None
-    chances, nothing = found.probabilities, torch.zeros(len(table.target))
-    labels = PseudoLabels(chances, chances, nothing, nothing, 1 - chances.amax(dim=1))
+    labels = PseudoLabels.of_one_model(found.probabilities)
     loader = runtime.training_loader(card.preprocessing)
     steadiness = _steadiness(method, table, labels.labels, safe, seed, loader)
     weights = {name: each.cpu() for name, each in network.state_dict().items()}

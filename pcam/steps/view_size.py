@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pcam import ranks
-from pcam.data.batches import sample
+from pcam.data.batches import sample, sample_of_classes
 from pcam.data.image_set import ImageSet
 from pcam.data.image_table import ImageTable
 from pcam.data.images import decode_image, read_bytes
@@ -23,7 +23,7 @@ from pcam.runtime import RuntimeSettings
 _IMAGES, _LEAST_A_CLASS, _MOST_CLASSES = 256, 8, 64
 _IMAGES_MEASURED = 31
 _PENALTY = 0.3
-_NOTABLE_GAIN = 0.04
+_NOTABLE_GAIN = 0.01
 
 log = logging.getLogger(__name__)
 
@@ -38,8 +38,8 @@ def needs_closer_view(
     ):
         return False  # enlarging shows nothing new
     classes = sample(table.known_labels.unique(), _MOST_CLASSES)
-    members = ((table.known_labels == each).nonzero()[:, 0] for each in classes)
-    rows = torch.cat([sample(e, max(_LEAST_A_CLASS, _IMAGES // len(classes))) for e in members])
+    a_class = max(_LEAST_A_CLASS, _IMAGES // len(classes))
+    rows = sample_of_classes(table.known_labels, a_class, classes)
 
     def explained_at(size: int) -> float:
         loader = runtime.loader(backbone.card.preprocessing.model_copy(update={"size": size}))

@@ -14,12 +14,12 @@ from pcam.training.settings import TrainingSettings
 _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-def schedule(step: int, total: int, warmup: float) -> float:
-    """The learning rate's factor at `step`, from 0: a linear rise, then half a cosine."""
-    rising = round(warmup * total)
-    if step < rising:
-        return (step + 1) / rising
-    return (1 + math.cos(math.pi * (step - rising) / (total - rising))) / 2
+def schedule(step: int, total: int, warmup: float, hold: float = 0.0) -> float:
+    """The learning rate's factor at `step`, from 0: a linear rise, a plateau and half a cosine."""
+    rising, peak_ends = round(warmup * total), round((warmup + hold) * total)
+    if step < peak_ends:
+        return min((step + 1) / max(rising, 1), 1.0)
+    return (1 + math.cos(math.pi * (step - peak_ends) / (total - peak_ends))) / 2
 
 
 class Optimiser:

@@ -47,6 +47,8 @@ class TrainingSettings(Settings):
     momentum: float = Field(default=0.9, ge=0, lt=1)
     weight_decay: NonNegativeFloat = 1e-4
     warmup: Fraction = 0.1
+    hold: Fraction = 0.0
+    """The share of the steps, after the warm-up, for which the learning rate stays at its peak."""
     clip: PositiveFloat | None = 1.0
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     frozen_blocks: NonNegativeInt = 0

@@ -177,7 +177,7 @@ class Trainer:
 
     def _take_step(self, network: nn.Module, loaded: Iterator[Batch]) -> float:
         """Returns the learning rate's factor."""
-        factor = schedule(self.step, self.total, self._settings.warmup)
+        factor = schedule(self.step, self.total, self._settings.warmup, self._settings.hold)
         seeds = np.random.SeedSequence([self._seed, self.step, ranks.rank()])
         seed_generators(self._loader.device, int(seeds.generate_state(1)[0]))
         for remaining in reversed(range(self._settings.accumulation)):

@@ -53,13 +53,9 @@ def read_course(folder: Path) -> Course:
 
 
 def teachers_labels(runs: Sequence[layout.Run]) -> PseudoLabels | None:
-    """Of one task and seed. None where the source model was the only labeller.
-
-    They are the fused labels where the trained labeller leads, and else the teachers' own.
-    """
+    """Of one task and seed. None where the source model was the only labeller."""
     folder = runs[0].labels
-    files = [folder / layout.LABELS] * read_course(folder).trained_leads
-    files += [folder / layout.labels_by("teachers")]
+    files = [folder / layout.LABELS] if (folder / layout.labels_by("teachers")).exists() else []
     files += [] if folder.exists() else [run.record / LABELS_OF_A_RUN for run in runs]
     return next((read_labels(file) for file in files if file.exists()), None)
 

@@ -54,7 +54,7 @@ def beside_wrong_teachers(tmp_path, encoders):
 def test_sure_teachers_spare_the_training(beside_wrong_teachers):
     fused, own, course = beside_wrong_teachers(0.96, 0.3)
     assert [*own] == ["source_model", "teachers"]
-    assert fused.labels is own["teachers"] and course.labeller is None
+    assert fused.labels is own["teachers"] and course == Course()
 
 
 def test_unsteady_teachers_cannot_spoil_the_trained_labeller(beside_wrong_teachers):
@@ -67,6 +67,7 @@ def test_it_hears_nothing_of_the_teachers_and_steady_ones_keep_the_verdict(besid
     first, second = beside_wrong_teachers(0.9, 0.95), beside_wrong_teachers(0.4, 0.1)
     assert torch.equal(first.own["trained"].probabilities, second.own["trained"].probabilities)
     assert not first.course.trained_leads and first.judged_by is first.own["teachers"]
+    assert first.course == Course(unfamiliar=True) and not first.fused.weights
 
 
 @pytest.mark.parametrize("method", ["pcam", "fftat", "self_training"])
@@ -85,16 +86,27 @@ def test_a_student_goes_on_from_it_with_every_layer_and_at_its_size(method, tmp_
     assert answers == [COLOURS[each] for each in TRUTH]
 
 
-@pytest.mark.parametrize(("share", "erase", "flip"), [(0.6, 0, True), (0.7, 0.5, False)])
-def test_students_take_its_strong_views_only_where_it_leads(share, erase, flip):
-    course = Course(labeller=LabellerSettings(**LABELLER), trained_share=share)
+def test_a_student_that_starts_afresh_keeps_its_own_training(tmp_path, encoders):
+    write_domain(tmp_path / "a", 0)
+    write_domain(tmp_path / "b", 1, brighter=20)
+    parts = (each.partition("=") for each in learning_changes(encoders))
+    settings = {key: parse_yaml(value) for key, _, value in parts}
+    settings["method.pcam.start"] = "pretrained"
+    model = pcam.adapt(tmp_path / "a", tmp_path / "b", "pcam", preset="cpu", settings=settings)
+    assert model.card.provenance["parameters"]["training"]["frozen_blocks"] == 1
+    assert model.card.preprocessing.size == 16
+
+
+@pytest.mark.parametrize(("leads", "erase", "flip"), [(False, 0, True), (True, 0.5, False)])
+def test_students_take_its_strong_views_only_where_it_leads(leads, erase, flip):
+    course = Course(labeller=LabellerSettings(**LABELLER) if leads else None)
     found = course.of_student(TrainingSettings(steps=4, augmentation={"flip": True})).augmentation
     assert (found.erase, found.flip) == (erase, flip)
 
 
 @pytest.mark.parametrize(
     ("size", "scores", "closer"),
-    [(16, [0.6, 0.5], True), (16, [0.53, 0.5], False), (24, [0.6, 0.5], False)],
+    [(16, [0.6, 0.5], True), (16, [0.505, 0.5], False), (24, [0.6, 0.5], False)],
 )
 def test_a_closer_view_needs_a_gain_and_the_pixels(
     size, scores, closer, tmp_path, encoders, monkeypatch

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from pcam.data.batches import LabelledFeatures
 from pcam.labelling.pseudo_labels import PseudoLabels
 from pcam.labelling.teacher_head import domain_offset
-from pcam.labelling.weighing import agreement, fused, share_against, with_shares
+from pcam.labelling.weighing import agreement, fused, trained_share, with_shares
 from pcam.methods.base import Inference
 from pcam.methods.parts.target_labels import renewed
 from pcam.steps.view_size import explained
@@ -27,10 +27,11 @@ def test_agreement_is_cohens_kappa():
 
 
 @pytest.mark.parametrize(
-    ("own", "other", "share"), [(0.8, 0.5, 0.8), (0.75, 0.25, 0.9), (1, 1, 0.5), (-0.2, 0, 0.5)]
+    ("own", "other", "share"),
+    [(0.8, 0.5, 0.8), (0.7, 0.5, 0), (0.44, 0.07, 0.44), (1, 0, 0.95), (1, 1, 0), (0.1, -0.2, 0)],
 )
-def test_shares_follow_the_odds(own, other, share):
-    assert share_against(own, other) == pytest.approx(share)
+def test_it_counts_by_its_steadiness_where_its_odds_are_thrice_the_teachers(own, other, share):
+    assert trained_share(own, other) == pytest.approx(share)
 
 
 def test_fusion_is_a_geometric_mean_and_keeps_the_teachers_foreign_images():

@@ -57,11 +57,11 @@ def test_objects_that_fill_the_frame_are_left_whole(task):
     assert toy_classifier(method, "pcam").predict(task.target.paths[0])[0].box == (0, 0, 24, 20)
 
 
-def test_after_a_trained_labeller_objects_as_large_as_the_sources_are_left_whole(task):
+def test_in_an_unfamiliar_domain_objects_as_large_as_the_sources_are_left_whole(task):
     method = toy_method("pcam", **LOCATING, crop_below=1).eval()
     same = task_of(task.source, task.source_labels, task.source)
     assert method.prepare(same, LOADER, RoundData()).target_boxes is not None
-    round_data = method.prepare(replace(same, renews_labels=True), LOADER, RoundData())
+    round_data = method.prepare(replace(same, unfamiliar=True), LOADER, RoundData())
     assert (round_data.source_boxes, round_data.target_boxes) == (None, None)
 
 

@@ -95,6 +95,12 @@ def test_the_schedule_rises_then_follows_a_cosine():
     assert schedule(3, 4, warmup=1) == 1
 
 
+def test_the_schedule_can_hold_its_peak():
+    factors = [schedule(step, 8, warmup=0.25, hold=0.25) for step in range(8)]
+    assert factors == pytest.approx([0.5, 1, 1, 1, 1, 0.853553, 0.5, 0.146447], abs=1e-6)
+    assert schedule(3, 4, warmup=0.5, hold=1) == 1
+
+
 def test_epochs_count_passes_over_the_images():
     assert TrainingSettings(epochs=3, batch_size=4, accumulation=2).total_steps(18) == 7
 

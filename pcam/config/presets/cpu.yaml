@@ -50,11 +50,13 @@ adapt:
   augmentation: {zoom: [1.0, 1.25], flip: true, colour: 0.4, greyscale: 0.2}
 
 learning:
+  closer_view: 1.5 # 168 px, where the source shows that its classes need them
   labeller: # trained only where the teachers are unsure
     by_size: {epochs: 8, min_steps: 240, max_steps: 2000}
     batch_size: 16
     lr: 3.0e-5
     head_lr: 1.0e-3
+    hold: 0.6 # its own labels come late, and need a high rate too
     rounds: 12
     resolution: 0.875
     augmentation:

@@ -9,6 +9,7 @@ adapt.by_size.min_steps: 300
 adapt.by_size.max_steps: 10000
 adapt.batch_size: 32
 adapt.rounds: 3
+learning.closer_view: 1.0
 learning.labeller.by_size.epochs: 20
 learning.labeller.by_size.min_steps: 600
 learning.labeller.by_size.max_steps: 15000

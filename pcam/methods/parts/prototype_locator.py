@@ -15,7 +15,7 @@ from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor
 from torch.nn import functional as F
 
-from pcam.data.batches import RoundData, Task, sample
+from pcam.data.batches import RoundData, Task, sample, sample_of_classes
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader, Views
 from pcam.data.views import box_area
@@ -69,13 +69,12 @@ class PrototypeLocator(Locator):
     ) -> Located | None:
         self.copy_weights(check_supported(task.pretrained()) if task.pretrained else vit, vit)
         labels = task.source_labels
-        members = [(labels == label).nonzero()[:, 0] for label in labels.unique()]
-        rows = torch.cat([sample(each, _SAMPLE_OF_A_CLASS) for each in members])
+        rows = sample_of_classes(labels, _SAMPLE_OF_A_CLASS)
         self.learn_classes(loader, loader.views(task.source, rows=rows), labels[rows])
         limit, area = self.settings.crop_below, self._median_area(task.source, loader)
-        # A trained labeller has learnt whole images, in which the prototypes may find nothing of
-        # the classes. Crops then only make up for objects that are far smaller than the source's.
-        limits = (0.0, min(limit, area / 2)) if task.renews_labels else (limit, limit)
+        # In an unfamiliar domain, the prototypes may find nothing of the classes. Crops then only
+        # make up for objects that are far smaller than the source's.
+        limits = (0.0, min(limit, area / 2)) if task.unfamiliar else (limit, limit)
         source = self._zoom_if_small(vit, task.source, loader, "source", area, limits[0])
         area = self._median_area(task.target, loader)  # last: its centre stays
         target = self._zoom_if_small(vit, task.target, loader, "target", area, limits[1])

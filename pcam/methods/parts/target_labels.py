@@ -16,12 +16,11 @@ from pcam.networks.architecture import NeckedHead, heads
 
 
 def first_labels(method: Method, task: Task, loader: Loader, settings: LabelSettings) -> RoundData:
-    target = method.predict_domain(task.target, loader)
     if not task.teachers:
-        return next_labels(task, settings, RoundData(), target)
+        return next_labels(task, settings, RoundData(), method.predict_domain(task.target, loader))
     labels = class_labels(task.teachers(None, None)[1], task.table, settings)
     if not task.renews_labels:
-        source = method.predict_domain(task.source, loader)
+        source, target = (method.predict_domain(e, loader) for e in (task.source, task.target))
         start_head(method.vit, source, task.source_labels, target, labels)
     return RoundData(pseudo_labels=labels)
 
