@@ -292,6 +292,8 @@ stages:
       - out/models/${item.task.source}/${item.task.target}
       - out/plan/labelling.json
       - out/runs/${item.task.source}/${item.task.target}
+      - out/teacher_features/${item.task.source}
+      - out/teacher_features/${item.task.target}
     params:
       - methods
       - seeds

@@ -79,7 +79,7 @@ def _held_out_list(target: str) -> Path:
 def _hold_out(target: Path, whole: Path, file: Path) -> None:
     """Lists a fixed sample of the images of the target's classes that the target lacks."""
     if not file.exists():
-        images, names = new_images(whole, read_labelled(target))
+        images, names = new_images(read_labelled(whole), read_labelled(target))
         write_csv(file, ("path", "label"), zip(images.paths, names, strict=True))
 
 

@@ -55,7 +55,8 @@ class Run:
     def __init__(self, case: Case, experiment: Experiment, folder: Path) -> None:
         assert experiment.teachers is not None
         self.case, self.experiment, self.folder = case, experiment, folder
-        self.table, self.runtime, (self.seed,) = case.table, experiment.runtime, experiment.seeds
+        self.table = case.table(experiment.share_aside)
+        self.runtime, (self.seed,) = experiment.runtime, experiment.seeds
         self.backbone = load_backbone(experiment.backbone, experiment.preprocessing)
         self.cards = describe_teachers(experiment.teachers.encoders, None)
         ours, theirs = map(self._encoded, (case.source.images, case.target.images))
@@ -94,6 +95,8 @@ class Run:
         model, reference = deepcopy(self.source_model), self.experiment.reference
         start = StartingPoint(model, self.backbone, None, reference, first_round, course)
         adapted = adapt(recipe, task, labelling, start, self.seed, self.runtime, _train)
+        if recipe.training and name != BASELINE:
+            adapted.model.save(self.folder / "models" / name)
         return Answers(
             adapted.target.probabilities, self._on_new(adapted.model), for_judging(adapted)
         )

@@ -52,7 +52,7 @@ class Outputs(NamedTuple):
         names = [BASELINE, *(name for name in methods if name in self.answers)]
         models = {name: model for name in names if (model := self.answers[name].model)}
         table, extracted, labels = self.task[:3]
-        return judge(models, table, extracted, labels.judged_by, None, labels.course.trained_leads)
+        return judge(models, table, extracted, labels.judged_by, labels.course)
 
     def loss(self, chosen: str) -> float:
         """What a choice loses against the best model: on new images, where the task has any."""

@@ -51,8 +51,13 @@ WHOLE_DOMAINS = {
 """For these targets, other images of the whole domain are held out."""
 
 
-NEW_IMAGES = WHOLE_DOMAINS | {
-    target: target.replace("/target", "/new") for _, target in TASKS["specialised"]
+NEW_IMAGES = {
+    **WHOLE_DOMAINS,
+    "office31/webcam_quick.csv": "office31/webcam",
+    "waste/web_quick_known.csv": "waste/web",
+    "pacs/sketch_quick.csv": "pacs/sketch",
+    "pacs/photo_small_quick.csv": "pacs/photo_small",
+    **{target: target.replace("/target", "/new") for _, target in TASKS["specialised"]},
 }
 MOST_HELD_OUT = 800
 

@@ -8,12 +8,18 @@ if TYPE_CHECKING:
     from pcam.data.images import read_image
     from pcam.encoders.neighbours import nearest_pairs
     from pcam.model import load
+    from pcam.monitoring.auditing import audit
+    from pcam.monitoring.comparing import compare
+    from pcam.monitoring.drifting import drift
 
-__all__ = ["adapt", "load", "nearest_pairs", "read_image"]
+__all__ = ["adapt", "audit", "compare", "drift", "load", "nearest_pairs", "read_image"]
 
 # Imported on first use: torch takes seconds, and `pcam --help` does not need it.
 _HOMES = {
     "adapt": "pcam.adaptation",
+    "audit": "pcam.monitoring.auditing",
+    "compare": "pcam.monitoring.comparing",
+    "drift": "pcam.monitoring.drifting",
     "load": "pcam.model",
     "nearest_pairs": "pcam.encoders.neighbours",
     "read_image": "pcam.data.images",

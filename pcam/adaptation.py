@@ -39,6 +39,7 @@ from pcam.model import LEFT_OUT_SCORE, Classifier
 from pcam.settings import parse
 from pcam.steps.adapt import Adapted, Recipe, StartingPoint
 from pcam.steps.adapt import adapt as adapt_method
+from pcam.steps.audit import audit_task
 from pcam.steps.extract import TaskFeatures, extract
 from pcam.steps.index import index
 from pcam.steps.judge import FinishedModel, judge
@@ -146,7 +147,13 @@ def _take_steps(
     """`recipes` has the source model's first. The model is that of the last."""
     (seed,), runtime, (*_, wanted) = experiment.seeds, experiment.runtime, recipes.values()
     table = ImageTable.of(
-        _images(source), source.labels, _images(target), source.given, experiment.unknown
+        _images(source),
+        source.labels,
+        _images(target),
+        source.given,
+        experiment.unknown,
+        experiment.share_aside,
+        experiment.known_loss,
     )
     backbone = load_backbone(experiment.backbone, experiment.preprocessing)
     own = load_backbone(wanted.backbone, wanted.preprocessing) if wanted.backbone else None
@@ -167,6 +174,8 @@ def _take_steps(
     ]
     task = TaskFeatures(table, extract(source_model, table, views[0], views[1], runtime), teachers)
     learning = Learning(experiment.learning, backbone, seed, runtime, _train)
+    if wrong := len(audit_task(task).rows):
+        log.info("%d of the source's labels look wrong. `pcam.audit` lists such images.", wrong)
     labels, first_round, finished = label(task, learning), RoundData(), {}
     labelling, course = labels.fused, labels.course
     if wanted.pairing:
@@ -176,9 +185,7 @@ def _take_steps(
     for name, recipe in recipes.items():
         adapted = adapt_method(recipe, task, labelling, start, seed, runtime, _train)
         finished[name] = for_judging(adapted)
-    return adapted.model, judge(
-        finished, table, task.extracted, labels.judged_by, None, course.trained_leads
-    )
+    return adapted.model, judge(finished, table, task.extracted, labels.judged_by, course)
 
 
 def _train(training: Training) -> Trainer:
@@ -192,7 +199,15 @@ def for_judging(adapted: Adapted) -> FinishedModel:
         each.logits.argmax(dim=1).numpy() for each in (target, model.conclude(target))
     )
     rejected, left_out = answers == len(model.classes), model.card.provenance.get(LEFT_OUT_SCORE)
-    return FinishedModel(model.card.method, labels, rejected, reference.numpy(), in_crops, left_out)
+    return FinishedModel(
+        model.card.method,
+        labels,
+        rejected,
+        reference.numpy(),
+        in_crops,
+        left_out,
+        model.card.architecture is not None,
+    )
 
 
 def _facts(name: str, domain: Domain) -> DomainFacts:

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,6 +19,8 @@ from pcam.data.decoding import AS_STORED, Decoding
 from pcam.data.given import GivenImage, GivenView, PathLike, each_image, view_of
 from pcam.data.views import Preprocessing, normalise, within
 from pcam.errors import ImageError, UserError
+from pcam.familiar.classes import DistanceLimit
+from pcam.familiar.summary import TargetSummary
 from pcam.files import read_json, replacing, write_json
 from pcam.hashing import file_hash
 from pcam.judging.seen_images import GIVEN_IMAGES, SOURCE_IMAGES, SeenImages
@@ -28,8 +31,9 @@ from pcam.networks.architecture import Architecture
 from pcam.settings import Settings, parse
 from pcam.unknown import UNKNOWN
 
-FORMAT_VERSION = 2
-"""Version 1 lacks `decoding`, `temperature` and `unknown`, and reads as their defaults."""
+FORMAT_VERSION = 3
+"""Version 2 lacks `target` and `limit`, and version 1 also `decoding`, `temperature` and
+`unknown`. They read as their defaults."""
 LEFT_OUT_SCORE = "left_out_score"
 """In a card's provenance: how well it foresees each given label from the others."""
 OWN_INFERENCE = "own_inference"
@@ -61,6 +65,9 @@ class ModelCard(Settings):
     temperature: PositiveFloat = 1.0
     """The method's logits are divided by it."""
     unknown: UnknownHead | None = None
+    limit: DistanceLimit | None = None
+    """With it, an image that is far from the `target`'s classes is unknown too."""
+    target: TargetSummary | None = None
 
     @property
     def seen_images(self) -> SeenImages:
@@ -128,7 +135,12 @@ class Classifier(nn.Module):
         if head is not None:
             unit = F.normalize(inference.features, dim=1)
             odds = (unit @ unit.new_tensor(head.weight) + head.bias)[:, None]
-            logits = torch.cat([logits.log_softmax(dim=1), odds], dim=1)
+            logits = logits.log_softmax(dim=1)
+            if self.card.limit and self.card.target:
+                far = self.card.limit.log_odds(self.card.target.classes.distances(unit))
+                # Against the best class, so that the answer changes at the very limit.
+                odds = odds.maximum((far + logits.amax(dim=1))[:, None])
+            logits = torch.cat([logits, odds], dim=1)
         return inference._replace(logits=logits)
 
     def predict(
@@ -142,14 +154,22 @@ class Classifier(nn.Module):
         images: Iterable[GivenImage],
         batch_size: int = 32,
         on_error: Callable[[ImageError], None] | None = None,
+        watch: Callable[[Tensor, Tensor, Tensor], None] | None = None,
     ) -> Iterator[Prediction]:
-        """`predict`, a batch in memory at a time. With `on_error`, bad images are skipped."""
+        """`predict`, a batch in memory at a time. With `on_error`, bad images are skipped.
+
+        `watch` sees each batch's pixels, features and logits.
+        """
         if batch_size < 1:
             raise UserError(f"The batch size cannot be {batch_size}. Give 1 or more.")
         views, answers = self._views(images, on_error), self.answers
         while batch := list(islice(views, batch_size)):
             names, sizes, pixels = zip(*batch, strict=True)
-            inference = self._evaluate(torch.stack(pixels))
+            stack = torch.stack(pixels)
+            with self.evaluating():
+                inference = self.infer(stack.to(self.mean.device))
+            if watch:
+                watch(stack / 255, inference.features, inference.logits)
             boxes = within(torch.tensor(self.card.preprocessing.box), inference.boxes.cpu())
             boxes = (boxes * torch.tensor(sizes).repeat(1, 2)).round().int()
             rows = zip(names, inference.probabilities.tolist(), boxes.tolist(), strict=True)
@@ -167,11 +187,13 @@ class Classifier(nn.Module):
             draft.write_bytes(weights)
             write_json(draft.with_name("model.json"), card, FORMAT_VERSION)
 
-    @torch.no_grad()
-    def _evaluate(self, pixels: Tensor) -> Inference:
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
         was_training = self.training
         try:
-            return self.eval().infer(pixels.to(self.mean.device))
+            self.eval()
+            with torch.no_grad():
+                yield
         finally:
             self.train(was_training)
 

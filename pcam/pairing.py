@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pcam.data.batches import LabelledFeatures
-from pcam.data.image_table import FOREIGN, ImageTable
+from pcam.data.image_table import ImageTable
 from pcam.encoders.neighbours import (
     BLOCK,
     Neighbours,
@@ -56,7 +56,7 @@ def make_pairs(
     _warn_of_absent_classes(labels, len(table.classes))
     if settings.pairs == "every_target":
         pairs = pairs_within_classes(source, table.known_labels, target, labels)
-        if len(pairs):
+        if len(pairs := pairs[torch.isin(pairs[:, 1], table.trained_on)]):
             kept = torch.ones(len(pairs), dtype=torch.bool)
             return Pairing(pairs, pair_similarity(source, target, pairs), kept, labels)
     if settings.search == "approximate":
@@ -64,7 +64,7 @@ def make_pairs(
         candidates = Neighbours(*(each.rows[:, 0] for each in both)).pairs()
     else:
         candidates = find_neighbours(source, target, device=device).pairs()
-    candidates = candidates[labels[candidates[:, 1]] != FOREIGN]
+    candidates = candidates[torch.isin(candidates[:, 1], table.trained_on)]
     similarity = pair_similarity(source, target, candidates)
     agree = table.known_labels[candidates[:, 0]] == labels[candidates[:, 1]]
     kept = filter_pairs(agree, similarity, settings.similarity_quantile)

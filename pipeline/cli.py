@@ -136,7 +136,6 @@ def _parser() -> ArgumentParser:
 
     check = _command(commands, "check", "Show what PATH holds, and what is wrong with it.")
     check.add_argument("path", metavar="PATH", type=Path, help=_IMAGES)
-    check.add_argument("--json", dest="as_json", action="store_true", help="print all, as JSON")
 
     predict = _command(commands, "predict", "Classify images into a CSV file.")
     predict.add_argument("model", metavar="MODEL", type=Path, help=_MODEL)
@@ -152,8 +151,21 @@ def _parser() -> ArgumentParser:
     evaluate = _command(commands, "evaluate", "Score a model on labelled images.")
     evaluate.add_argument("model", metavar="MODEL", type=Path, help=_MODEL)
     evaluate.add_argument("path", metavar="PATH", type=Path, help=f"labelled images: {_IMAGES}")
-    evaluate.add_argument("--json", dest="as_json", action="store_true", help="print all, as JSON")
-    for command in (predict, evaluate):
+
+    drift = _command(commands, "drift", "Exit with 1 if images differ from a model's target.")
+    drift.add_argument("model", metavar="MODEL", type=Path, help=_MODEL)
+    drift.add_argument("path", metavar="PATH", type=Path, help=_IMAGES)
+
+    compare = _command(commands, "compare", "Exit with 1 if labels show NEW to be worse than OLD.")
+    compare.add_argument("old", metavar="OLD", type=Path, help=_MODEL)
+    compare.add_argument("new", metavar="NEW", type=Path, help="another")
+    compare.add_argument("path", metavar="PATH", type=Path, help=f"labelled images: {_IMAGES}")
+
+    for command in (check, evaluate, drift, compare):
+        command.add_argument(
+            "--json", dest="as_json", action="store_true", help="print all, as JSON"
+        )
+    for command in (predict, evaluate, drift, compare):
         command.add_argument(
             "--batch-size", metavar="N", type=int, default=32, help="images at a time (default: 32)"
         )
@@ -161,14 +173,15 @@ def _parser() -> ArgumentParser:
             "--device", default="auto", help="auto (default), cpu, cuda[:N] or mps"
         )
 
-    for command in (run, check, evaluate):
+    for command in (run, check, evaluate, compare):
         _add_column(command, "label", "a table's column of labels")
-    for command in (run, check, evaluate, predict):
+    for command in (run, check, evaluate, compare, predict, drift):
         _add_column(command, "path", "a table's column of image paths or ids")
     for command in (run, check):
         _add_decoding(command)
 
     _add_suggest(_command(commands, "suggest", "Pick the target images most worth labelling."))
+    _add_audit(_command(commands, "audit", "List the source images whose labels look wrong."))
 
     export = _command(commands, "export", "Write a model as ONNX, checked against PyTorch.")
     export.add_argument("model", metavar="MODEL", type=Path, help=_MODEL)
@@ -225,6 +238,23 @@ def _add_suggest(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--target", metavar="NAME", help="a target's name in params.yaml, if there are several"
+    )
+
+
+def _add_audit(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", metavar="DIR", type=Path, help="a workspace that has been run, or a model folder"
+    )
+    parser.add_argument(
+        "--out",
+        metavar="FILE.csv",
+        type=Path,
+        required=True,
+        help="gets path,label,guess. FILE.html, beside it, is a page for checking the labels",
+    )
+    parser.add_argument(
+        "--source",
+        help="the labelled images, for a model folder; in a workspace, a source's name",
     )
 
 

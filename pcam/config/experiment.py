@@ -16,6 +16,8 @@ from pcam.steps.course import LearningSettings
 from pcam.steps.pretrain import PretrainSettings
 from pcam.training.settings import TrainingSettings
 
+_USUALLY_SET_ASIDE = 0.2
+
 
 def _check_name(name: str) -> str:
     # Names go into paths, DVC's dotted keys and its shell commands.
@@ -40,7 +42,18 @@ class Experiment(Settings):
     learning: LearningSettings = LearningSettings()
     unknown: bool = False
     """The target may hold images of no source class."""
+    known_loss: float = Field(default=0.05, ge=0, le=0.25)
+    """With `unknown`, the share of known images that may be rejected as far from every class."""
+    set_aside: float | None = Field(default=None, ge=0, le=0.5)
+    """The share of the target on which no network trains."""
     target_labels: list[str] = Field(default_factory=list)
     """Lists or folders of labelled target images that training may use."""
     reference: ReferenceSettings = ReferenceSettings()
     runtime: RuntimeSettings = RuntimeSettings()
+
+    @property
+    def share_aside(self) -> float:
+        """By default none in the papers' protocol, which has neither teachers nor unknowns."""
+        if self.set_aside is not None:
+            return self.set_aside
+        return _USUALLY_SET_ASIDE if self.teachers or self.unknown else 0.0

@@ -137,7 +137,7 @@ class Batches:
             sources, targets = round_data.pairs[chosen].T.tolist()
         else:
             sources = self._drawn(round_data.source_rows, self._all_sources, positions, 1)
-            targets = self._drawn(round_data.target_rows, task.table.adapted_on, positions, 2)
+            targets = self._drawn(round_data.target_rows, task.table.trained_on, positions, 2)
         domains = [(task.source, sources, round_data.source_boxes)]
         if targets:
             domains.append((task.target, targets, round_data.target_boxes))

@@ -6,6 +6,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,8 @@ from pcam.errors import UserError
 FOREIGN, NO_LABEL = -1, -2
 """In place of a class: the image is of none, or nobody has said."""
 Rows = Tensor | slice
+
+_LEAST_TO_SPARE_SOME, _ENOUGH_ASIDE, _MOST_SET_ASIDE = 40, 8, 500
 
 
 class Role(IntEnum):
@@ -39,6 +42,9 @@ class ImageTable:
     given_hashes: Collection[str] = ()
     """Of the images whose labels were given, with those that were marked as unknown."""
     allows_unknown: bool = False
+    share_aside: float = 0.0
+    known_loss: float = 0.0
+    """The share of known images that may be called unknown for their distance."""
 
     @classmethod
     def of(
@@ -48,6 +54,8 @@ class ImageTable:
         target: ImageSet | None = None,
         given: Collection[str] = (),
         unknown: bool = False,
+        set_aside: float = 0.0,
+        known_loss: float = 0.0,
     ) -> Self:
         """`source` and its class `names` include the `given` images, as its index has them.
 
@@ -69,6 +77,8 @@ class ImageTable:
             classes,
             sorted(said),
             unknown or FOREIGN in said.values(),
+            set_aside,
+            known_loss,
         )
 
     @cached_property
@@ -109,6 +119,50 @@ class ImageTable:
     def adapted_on(self) -> Tensor:
         """The places in `target` of the images that are not foreign."""
         return (self.target_labels != FOREIGN).nonzero()[:, 0]
+
+    @cached_property
+    def aside(self) -> Tensor:
+        """Marks the target images on which no network trains, so that they stand for new ones.
+
+        An image's hash decides. So its copies go with it, and as a target grows, no image that a
+        model has trained on is set aside later.
+        """
+        hashes = self.target.hashes or []
+        if (count := len(set(hashes))) < _LEAST_TO_SPARE_SOME or not self.share_aside:
+            return torch.zeros(len(self.target), dtype=torch.bool)
+        share = min(self.share_aside, _MOST_SET_ASIDE / count)
+        drawn = torch.tensor([int(each[-8:], 16) < share * 16**8 for each in hashes])
+        return drawn & torch.tensor([each not in self._labelled_hashes for each in hashes])
+
+    @cached_property
+    def trained_on(self) -> Tensor:
+        """Those of `adapted_on` that are not set aside."""
+        rows = self.adapted_on[~self.aside[self.adapted_on]]
+        return rows if len(rows) else self.adapted_on
+
+    @cached_property
+    def distinct_target(self) -> Tensor:
+        """The place in `target` of the first of each image's copies."""
+        hashes = np.array(self.target.hashes or range(len(self.target)))
+        return torch.from_numpy(np.unique(hashes, return_index=True)[1])
+
+    def unseen(self, trained: bool) -> Tensor:
+        """Marks the target images that stand for new ones, to a model that has `trained` on it.
+
+        Where too few are set aside, all must do.
+        """
+        if trained and self.has_enough_aside:
+            return self.aside
+        unlabelled = self.target_labels < 0
+        return unlabelled if unlabelled.sum() >= _ENOUGH_ASIDE else torch.ones_like(unlabelled)
+
+    @property
+    def has_enough_aside(self) -> bool:
+        return int(self.aside[self.distinct_target].sum()) >= _ENOUGH_ASIDE
+
+    @cached_property
+    def _labelled_hashes(self) -> set[str]:
+        return {*(self.labelled.hashes or ()), *self.given_hashes}
 
     def of_labelled(self, indexed: Tensor) -> Tensor:
         """From a row for each image of the source's index to one for each of `labelled`."""

@@ -16,8 +16,6 @@ _NOTABLE_GAIN_IN_REVERSE = 0.05
 class Choice(NamedTuple):
     name: str
     reason: Finding
-    level: tuple[str, ...] = ()
-    """The models that the scores cannot tell from it, itself among them."""
 
 
 def by_given_labels(left_out: Mapping[str, float]) -> Choice:
@@ -30,19 +28,18 @@ def by_given_labels(left_out: Mapping[str, float]) -> Choice:
 def by_teachers(support: Mapping[str, float], teacher: str | None) -> Choice:
     """`support` is the share of a model's answers that the teachers vouch for.
 
-    A student has learnt those very answers, so only a clear lead puts it ahead of `teacher`.
+    They have seen more than a student, so only a clear lead puts one ahead of `teacher`.
     """
-    level = _level_with_best(support)
-    if teacher in level:
-        return Choice(teacher, Finding("is_the_teachers"), level)
     best = max(support, key=lambda name: support[name])
-    return Choice(best, Finding("most_vouched_for", share=support[best]), level)
+    if teacher and support[best] - support[teacher] <= CLOSE_SCORES:
+        return Choice(teacher, Finding("is_the_teachers"))
+    return Choice(best, Finding("most_vouched_for", share=support[best]))
 
 
 def by_labeller(support: Mapping[str, float]) -> Choice:
     """Where the trained labeller leads, the teachers get no benefit of the doubt."""
     best = max(support, key=lambda name: support[name])
-    return Choice(best, Finding("follows_labeller"), _level_with_best(support))
+    return Choice(best, Finding("follows_labeller"))
 
 
 def by_clusters(scores: Mapping[str, Scores], baseline: Scores) -> Choice:
@@ -51,7 +48,7 @@ def by_clusters(scores: Mapping[str, Scores], baseline: Scores) -> Choice:
     if follows_classes_better(scores[rival], scores[best]):
         return Choice(rival, Finding("matches_source", own=scores[rival], baseline=baseline))
     reason = Finding("agrees_with_clusters", own=scores[best], baseline=baseline)
-    return Choice(best, reason, _level_with_best({n: each.score for n, each in scores.items()}))
+    return Choice(best, reason)
 
 
 def follows_classes_better(scores: Scores, other: Scores) -> bool:
@@ -61,7 +58,3 @@ def follows_classes_better(scores: Scores, other: Scores) -> bool:
     close = other.score - scores.score <= CLOSE_SCORES
     needed = CLOSE_SCORES if close else _NOTABLE_GAIN_IN_REVERSE
     return other.cluster_agreement < CONVINCING_AGREEMENT and gain > needed
-
-
-def _level_with_best(scores: Mapping[str, float]) -> tuple[str, ...]:
-    return tuple(name for name in scores if max(scores.values()) - scores[name] <= CLOSE_SCORES)

@@ -1,4 +1,4 @@
-"""A model's accuracy on the whole target, from its pseudo-labels or from a labelled sample."""
+"""A model's accuracy on new images, from the pseudo-labels or from a labelled sample."""
 
 import math
 from typing import TYPE_CHECKING
@@ -6,17 +6,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import BaseModel
 
-from pcam.judging.metrics import Z_95, Finding, wilson_interval
+from pcam.judging.metrics import Finding, wilson_interval
 
 if TYPE_CHECKING:  # so that reading a result needs no torch
     from pcam.labelling.pseudo_labels import PseudoLabels
 
 _LEAST_CERTAINTY = 0.85
 _MOST_DISSENT = 0.4
-# Teachers share mistakes, so they overrate a model more often than they underrate it.
-_MARGIN_BELOW, _MARGIN_ABOVE, _MARGIN_FOR_DISSENT = 0.04, 0.02, 0.1
+_Z_90 = 1.644854
+_LEAST_MARGIN, _MARGIN_FOR_DOUBT = 0.03, 0.6
 _LEAST_IMAGES = 20
 _MOST_GAIN = 2.0
+
+
+class Gap(BaseModel):
+    """The points that a student loses on new images, against its own target."""
+
+    points: float
+    margin: float
 
 
 class Estimate(BaseModel):
@@ -26,10 +33,16 @@ class Estimate(BaseModel):
     low: float
     high: float
 
+    def less(self, gap: Gap) -> "Estimate":
+        centre = self.accuracy - gap.points
+        below, above = (
+            math.hypot(end - self.accuracy, gap.margin) for end in (self.low, self.high)
+        )
+        return _percentages(centre / 100, (centre - below) / 100, (centre + above) / 100)
 
-def why_withheld(pseudo: "PseudoLabels | None", trained_leads: bool = False) -> Finding | None:
-    if pseudo is None:
-        return Finding("no_teachers")
+
+def why_doubtful(pseudo: "PseudoLabels", trained_leads: bool = False) -> Finding | None:
+    """Why the labellers may be poor judges."""
     if len(pseudo.labels) < _LEAST_IMAGES:
         return Finding("few_to_estimate", images=len(pseudo.labels))
     if trained_leads:
@@ -41,12 +54,37 @@ def why_withheld(pseudo: "PseudoLabels | None", trained_leads: bool = False) -> 
     return None
 
 
-def estimate_from_teachers(pseudo: "PseudoLabels", labels: np.ndarray) -> Estimate:
-    """The margins are a rule of thumb, and no confidence interval."""
-    share = pseudo.chance_of(pseudo.labels.new_tensor(labels))
-    margin = Z_95 * math.sqrt(max(0, share * (1 - share)) / len(labels))
-    margin += _MARGIN_FOR_DISSENT * float(pseudo.dissent.mean())
-    return _percentages(share, share - margin - _MARGIN_BELOW, share + margin + _MARGIN_ABOVE)
+def why_withheld(pseudo: "PseudoLabels | None") -> Finding | None:
+    if pseudo is None:
+        return Finding("no_teachers")
+    if len(pseudo.labels) < _LEAST_IMAGES:
+        return Finding("few_to_estimate", images=len(pseudo.labels))
+    return None
+
+
+def estimate_from_labellers(
+    pseudo: "PseudoLabels", answers: np.ndarray, unseen: np.ndarray
+) -> Estimate:
+    """The labels' own accuracy, less what a model loses against them on the `unseen` images."""
+    labels, lost = pseudo.chance_of(pseudo.labels), _lost(pseudo, answers)[unseen]
+    margin = math.hypot(_LEAST_MARGIN + _MARGIN_FOR_DOUBT * (1 - labels), _margin(lost))
+    share = labels - float(lost.mean())
+    return _percentages(share, share - margin, share + margin)
+
+
+def gap_to_new(pseudo: "PseudoLabels", answers: np.ndarray, unseen: np.ndarray) -> Gap:
+    lost = _lost(pseudo, answers)
+    return Gap(points=100 * (lost[unseen].mean() - lost.mean()), margin=100 * _margin(lost[unseen]))
+
+
+def _lost(pseudo: "PseudoLabels", answers: np.ndarray) -> np.ndarray:
+    chances, rows = pseudo.calibrated.numpy(), np.arange(len(answers))
+    return chances[rows, pseudo.labels.numpy()] - chances[rows, answers]
+
+
+def _margin(lost: np.ndarray) -> float:
+    """Of the mean. One more mistake is counted, as a few images may show none."""
+    return _Z_90 * float(np.append(lost, 1).std()) / math.sqrt(len(lost))
 
 
 def estimate_from_sample(right: np.ndarray, confidence: np.ndarray, others: np.ndarray) -> Estimate:
@@ -72,7 +110,8 @@ def estimate_from_sample(right: np.ndarray, confidence: np.ndarray, others: np.n
 
 
 def _percentages(share: float, low: float, high: float) -> Estimate:
-    return Estimate(accuracy=100 * share, low=100 * max(0, low), high=100 * min(1, high))
+    share, low, high = (100 * np.clip([share, low, high], 0, 1)).tolist()
+    return Estimate(accuracy=share, low=low, high=high)
 
 
 def random_sample(rows: np.ndarray, count: int, seed: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Which model to use, and what to beware of, decided without the labels that score them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +14,12 @@ from pcam.judging.choice import (
     by_labeller,
     by_teachers,
 )
-from pcam.judging.estimate import Estimate, why_withheld
+from pcam.judging.estimate import Estimate, Gap, why_doubtful
 from pcam.judging.label_free import Candidate, Judge, Scores
-from pcam.judging.metrics import Cost, Finding
+from pcam.judging.metrics import Finding
 from pcam.labelling.pseudo_labels import PseudoLabels
 
 _LEAST_IMAGES_A_CLASS = 5
-_NOTABLY_FASTER = 1.5
 
 Warnings = dict[str, list[Finding]]
 
@@ -35,6 +34,8 @@ class TeachersLabels(NamedTuple):
     """The candidate that is the teachers themselves."""
     trained_leads: bool = False
     """The labels are mostly the trained labeller's."""
+    unseen: np.ndarray | slice = slice(None)
+    """The images that no student has trained on, which alone choose a model."""
 
 
 class Verdict(NamedTuple):
@@ -42,9 +43,9 @@ class Verdict(NamedTuple):
     reason: Finding
     scores: dict[str, Scores]
     warnings: Warnings
-    close_call: Finding | None = None
-    """The models that the scores cannot tell from the recommended one."""
+    best_small: str | None = None
     estimates: Mapping[str, Estimate] = {}
+    gaps: Mapping[str, Gap] = {}
     withheld: Finding | None = None
     """Why there are no estimates."""
     notes: Sequence[Finding] = ()
@@ -55,22 +56,24 @@ def decide(
     judge: Judge,
     candidates: Mapping[str, Candidate],
     classes: Sequence[str],
-    costs: Mapping[str, Cost] | None = None,
+    small: Collection[str] = (),
     copies: int = 0,
     taught: TeachersLabels | None = None,
     left_out: Mapping[str, float] | None = None,
 ) -> Verdict:
     """The source model must be the first of `candidates`. Of equals, the first wins.
 
+    `small` names those that are one network, and not the teachers.
     `copies` is the number of the target's images that repeat another, and were left out here.
     `by_given_labels` explains `left_out`.
     """
     scores = {name: judge.scores(candidate) for name, candidate in candidates.items()}
     if taught:
         scores = {name: each._replace(vetoed=False) for name, each in scores.items()}
-        choice, warnings, doubt = _ask_teachers(taught, candidates, classes)
+        choice, merit, warnings, doubt = _ask_teachers(taught, candidates, classes)
     else:
         choice, warnings, doubt = _ask_clusters(judge, scores, candidates, classes)
+        merit = {name: each.score for name, each in scores.items()}
     reason = Finding("without_labels", reason=choice.reason, but_given=bool(left_out))
     if left_out and len(left_out) > 1:
         choice = by_given_labels(left_out)
@@ -82,25 +85,27 @@ def decide(
         )
     elif doubt:
         warnings[choice.name].append(Finding("uncertain", cause=doubt, methods=[*candidates]))
-    close_call = _close_call(choice.name, choice.level, costs) if costs else None
-    return Verdict(choice.name, reason, scores, warnings, close_call)
+    best_small = max(small, key=lambda name: (name == choice.name, merit[name]), default=None)
+    return Verdict(choice.name, reason, scores, warnings, best_small)
 
 
 def _ask_teachers(
     taught: TeachersLabels, candidates: Mapping[str, Candidate], classes: Sequence[str]
-) -> tuple[Choice, Warnings, Finding | None]:
-    """The choice, the warnings, and any cause for doubt.
+) -> tuple[Choice, dict[str, float], Warnings, Finding | None]:
+    """The choice, each model's support, the warnings, and any cause for doubt.
 
     The backbone's clusters have no say: a skewed or small target, or a domain that the backbone
     does not know, turns them against the best model.
     """
-    doubt = why_withheld(taught.whole, taught.trained_leads)
-    support, warnings = dict[str, float](), Warnings()
+    doubt = why_doubtful(taught.whole, taught.trained_leads)
+    support, on_unseen, warnings = dict[str, float](), dict[str, float](), Warnings()
     for name, (labels, _) in candidates.items():
         # Teachers that see the classes badly are no judges of a crop either.
         pseudo = taught.whole if doubt else taught.in_crops.get(name, taught.whole)
         theirs = pseudo.labels.numpy()
-        support[name] = float((labels == theirs).mean()) * pseudo.chance_of(pseudo.labels)
+        agrees, sure = labels == theirs, pseudo.chance_of(pseudo.labels)
+        support[name] = sure * float(agrees.mean())
+        on_unseen[name] = sure * float(agrees[taught.unseen].mean())
         counts, before = (np.bincount(each, minlength=len(classes)) for each in (labels, theirs))
         warnings[name] = [*harm.in_shares(counts, before, classes, of_teachers=True)]
     of_baseline = next(iter(support.values()))
@@ -108,8 +113,10 @@ def _ask_teachers(
         if share < of_baseline - harm.NOTABLE_LOSS_OF_AGREEMENT:
             sign = Finding("less_vouched_for", own=share, baseline=of_baseline)
             warnings[name].insert(0, Finding("hurt", sign=sign, blind=bool(doubt), vetoed=False))
-    choice = by_labeller(support) if taught.trained_leads else by_teachers(support, taught.teacher)
-    return choice, warnings, doubt
+    choice = (
+        by_labeller(on_unseen) if taught.trained_leads else by_teachers(on_unseen, taught.teacher)
+    )
+    return choice, on_unseen, warnings, doubt
 
 
 def _ask_clusters(
@@ -128,13 +135,3 @@ def _ask_clusters(
         warnings[name] = [*harm.in_scores(own, baseline, blind), *shares]
     is_convincing = scores[choice.name].cluster_agreement >= CONVINCING_AGREEMENT
     return choice, warnings, None if is_convincing else Finding("weak_clusters")
-
-
-def _close_call(best: str, close: Sequence[str], costs: Mapping[str, Cost]) -> Finding | None:
-    if len(close) < 2:
-        return None
-    # Timings are noisy, so among models of about one speed the smallest counts as the cheapest.
-    limit = _NOTABLY_FASTER * min(costs[name].milliseconds for name in close)
-    fast = [name for name in close if costs[name].milliseconds <= limit]
-    cheapest = min(fast, key=lambda name: (round(costs[name].megabytes), name != best))
-    return Finding("close_call", best=best, close=close, cheapest=cheapest, cost=costs[cheapest])

@@ -1,12 +1,15 @@
 """The one place that turns what judging finds into sentences."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 
 from pcam.errors import bullets, some
 from pcam.judging.assessment import Assessment, LeftOut
-from pcam.judging.metrics import Cost, Finding
+from pcam.judging.comparison import Comparison
+from pcam.judging.metrics import Finding
 from pcam.unknown import UNKNOWN, means_unknown
+
+LABEL_A_SAMPLE = " Go by the accuracy on a labelled random sample of the target."
 
 _CONFUSIONS_SHOWN = 10
 _TEMPLATES = {
@@ -27,14 +30,18 @@ _TEMPLATES = {
     "foreign": "{count} of the target's {images} images ({share:.0%}) seem to be of no source "
     "class, and each is given one all the same. Run again with --unknown (`unknown=True` in "
     "Python), so that they are kept out of training and answered as (unknown).",
+    "wrong_labels": "{count:,} of the source's {images:,} labels look wrong, as like images have "
+    "others. `pcam audit` lists them.",
+    "no_wrong_labels": "None of the source's {images:,} labels looks wrong.",
     # The rest are clauses of other sentences.
     "no_teachers": "there are no teachers",
+    "none_set_aside": "too few images were kept out of this model's training",
     "few_to_estimate": "{images} images are too few",
     "teachers_disagree": "the teachers disagree on {dissent:.0%} of their answers",
     "teachers_unsure": "the teachers see these classes badly, and are only {certainty:.0%} sure of "
     "them",
-    "self_taught": "the teachers see these classes badly, and a labeller that taught itself cannot "
-    "tell how often it is right",
+    "self_taught": "the teachers see these classes badly, and a labeller that taught itself can "
+    "be steady in its mistakes",
     "weak_clusters": "no model agrees well with the target's own clusters, so the small backbone "
     "may not see what tells these classes apart",
     "less_vouched_for": "the labellers vouch for {own:.0%} of this model's answers, and for "
@@ -97,18 +104,7 @@ def _too_few(images: int, copies: int, wanted: int) -> str:
 
 def _uncertain(cause: Finding, methods: Collection[str]) -> str:
     advice = " If objects are small, add pcam to the methods." * ("pcam" not in methods)
-    return (
-        f"This recommendation is uncertain: {sentence(cause)}. Go by the accuracy on a labelled "
-        f"random sample of the target.{advice}"
-    )
-
-
-def _close_call(best: str, close: Sequence[str], cheapest: str, cost: Cost) -> str:
-    return (
-        f"The scores cannot tell {best} from {' or '.join(n for n in close if n != best)} on these "
-        f"images. None of them is cheaper than {cheapest} ({cost.megabytes:,.1f} MB, "
-        f"{cost.milliseconds:,.1f} ms an image)."
-    )
+    return f"This recommendation is uncertain: {sentence(cause)}.{LABEL_A_SAMPLE}{advice}"
 
 
 def _withheld(cause: Finding, labels_given: bool) -> str:
@@ -126,9 +122,17 @@ _COMPOSED: dict[str, Callable[..., str]] = {
     "vanished": _vanished,
     "too_few": _too_few,
     "uncertain": _uncertain,
-    "close_call": _close_call,
     "withheld": _withheld,
 }
+
+
+def comparison_text(found: Comparison, kind: str = "labelled") -> str:
+    outcome = "worse" if found.worse else "better" if found.better else "not shown to differ"
+    return (
+        f"The new model is {outcome}: {found.new_accuracy:.1f}% against {found.old_accuracy:.1f}% "
+        f"on {found.images:,} {kind} images, a difference of {found.difference:+.1f} points (95% "
+        f"interval: {found.low:+.1f} to {found.high:+.1f})."
+    )
 
 
 def left_out_sentences(counts: LeftOut) -> list[str]:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 _PENALTY = 1e-4
 _ITERATIONS = 100
 _LEAST_SPREAD = 1e-3
+_ENOUGH_OF_A_CLASS = 6
 
 
 class Head(NamedTuple):
@@ -90,8 +91,25 @@ def trust_in_names(source: Tensor, labels: Tensor, names: Tensor) -> float:
 
 def added(encoders: Sequence[EncoderFeatures], probes: Sequence[Head], labels: Tensor) -> Head:
     """Log-probabilities add up as logits do, so the probes and the names make one head."""
-    weights = [
-        weight if names is None else weight + trust_in_names(source, labels, names) * names
-        for (source, _, names), (weight, _) in zip(encoders, probes, strict=True)
+    weights, biases = zip(*probes, strict=True)
+    head = Head(torch.cat(weights, dim=1), torch.stack(biases).sum(dim=0))
+    typical = torch.cat([each.target.mean(dim=0) for each in encoders])
+    weight, bias = by_evidence(head, torch.bincount(labels, minlength=len(head.bias)), typical)
+    named = [
+        torch.zeros_like(own) if names is None else trust_in_names(source, labels, names) * names
+        for (source, _, names), (own, _) in zip(encoders, probes, strict=True)
     ]
-    return Head(torch.cat(weights, dim=1), torch.stack([each.bias for each in probes]).sum(dim=0))
+    return Head(weight + torch.cat(named, dim=1), bias)
+
+
+def by_evidence(head: Head, sizes: Tensor, typical: Tensor) -> Head:
+    """Weighs a probe by the images that each class had. `typical` is the target's mean feature.
+
+    A class that had few is seldom recognised elsewhere, and the others are sure of its images. So
+    it is raised towards their mean logit, and the whole probe counts for less.
+    """
+    # A class without any is known from given labels alone, which are weighed elsewhere.
+    evidence = (sizes / _ENOUGH_OF_A_CLASS).clamp(max=1).masked_fill(sizes == 0, 1)
+    logits, scale = head(typical), evidence.reciprocal().mean().rsqrt()
+    shortfall = (logits @ evidence / evidence.sum() - logits).clamp(min=0)
+    return Head(scale * head.weight, scale * (head.bias + (1 - evidence) * shortfall))

@@ -115,7 +115,7 @@ class CDTrans(Method):
     ) -> RoundData:
         first = self.paired(given, task, loader, source, target) if given.pairs is None else given
         if task.teachers and not task.renews_labels and first.pseudo_labels is not None:
-            start_head(self.vit, source, task.source_labels, target, first.pseudo_labels)
+            start_head(self.vit, task.table, source, target, first.pseudo_labels)
         return first
 
     def refresh(

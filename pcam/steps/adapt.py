@@ -109,7 +109,8 @@ def _source_model(
     seen, loader = task.extracted.target, runtime.loader(model.card.preprocessing)
     boxes = torch.tensor(model.card.preprocessing.box).repeat(len(seen.features), 1)
     target = Inference(seen.features, seen.probabilities.clamp(min=1e-30).log(), boxes)
-    finish(model.to(loader.device), task.table, target, labels if task.teachers else None, loader)
+    taught, source = labels if task.teachers else None, task.extracted.source.features
+    finish(model.to(loader.device), task.table, target, taught, loader, source)
     return Adapted(model, target, seen.reference)
 
 

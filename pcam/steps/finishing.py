@@ -1,29 +1,36 @@
-"""The last step for every model: its decoding, temperature and head for unknown images."""
+"""The last step for every model: its decoding, temperature, summary and test for unknowns."""
 
-from collections.abc import Callable
+import logging
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from pcam import ranks
-from pcam.data.batches import sample
+from pcam.data.batches import sample, sample_of_classes
 from pcam.data.image_table import FOREIGN, NO_LABEL, ImageTable
 from pcam.data.loading import Loader
 from pcam.errors import UserError
+from pcam.familiar.classes import DistanceLimit
+from pcam.judging.estimate import estimate_from_labellers
 from pcam.judging.seen_images import GIVEN_IMAGES, SOURCE_IMAGES, short_hashes
 from pcam.labelling.linear import fit_change
 from pcam.labelling.pseudo_labels import PseudoLabels
+from pcam.methods import BASELINE
 from pcam.methods.base import Inference, Predictor
 from pcam.model import LEFT_OUT_SCORE, Classifier, UnknownHead
+from pcam.steps.summarising import summarise
 from pcam.unknown import UNKNOWN
 
 _COLDEST, _HOTTEST = 0.25, 64.0
 _MOST_CONFIDENCE = 0.995
 _IMAGES_BLENDED, _MAIN_SHARE = 256, 0.65
-_SOURCE_SAMPLE = 512
+_SOURCE_SAMPLE, _LEAST_OF_A_CLASS = 512, 2
+_LEAST_FOR_A_LIMIT = 8
 _UNKNOWN_SCALE = 6.0
 _NEVER = -20.0
+
+log = logging.getLogger(__name__)
 
 
 def finish(
@@ -35,14 +42,36 @@ def finish(
     source_features: Tensor | None = None,
 ) -> None:
     """Completes `model.card`. `target` is the method's inference, and `labels` the teachers'."""
-    rows = _open_rows(table, labels)
-    logits = target.logits[rows]
+    is_student = model.card.architecture is not None and model.card.method != BASELINE
+    rows, unseen = _open_rows(table, labels), table.unseen(is_student)
+    fresh = unseen[rows] | ~unseen[rows].any()
+    logits, answers = target.logits[rows[fresh]], target.logits[rows].argmax(dim=1)
     if labels is None:
-        logits, expected = _blends(model.method, table, rows, logits.argmax(dim=1), loader)
+        logits, expected = _blends(model.method, table, rows[fresh], answers[fresh], loader)
     else:
-        expected = labels.select(rows).chance_of(logits.argmax(dim=1))
+        estimate = estimate_from_labellers(labels.select(rows), answers.numpy(), fresh.numpy())
+        expected = estimate.accuracy / 100
+    most = max(_LEAST_OF_A_CLASS, _SOURCE_SAMPLE // len(table.classes))
+    chosen = sample_of_classes(table.known_labels, most)
+    if source_features is None:
+        source = model.method.predict_domain(
+            table.labelled.select(chosen.tolist()), loader
+        ).features
+    else:
+        source = source_features[chosen]
+    known = table.target_labels != FOREIGN if labels is None else ~labels.suspects
+    summary, distances = summarise(
+        table,
+        (source, table.known_labels[chosen]),
+        target,
+        known,
+        unseen,
+        loader,
+        model.method.input_scale,
+    ) or (None, torch.empty(0))
     decoding = table.target.decoding
     changes: dict[str, object] = {
+        "target": summary,
         "temperature": temperature_for(logits, expected),
         # A target of ordinary images has no white level, and a later deep one is like the source.
         "decoding": decoding if decoding.white_level else table.labelled.decoding,
@@ -50,16 +79,11 @@ def finish(
     if table.allows_unknown:
         if UNKNOWN in model.classes:
             raise UserError(f"A source class is called {UNKNOWN}. Rename it, or drop --unknown.")
-
-        def known() -> Tensor:
-            chosen = sample(torch.arange(len(table.labelled)), _SOURCE_SAMPLE)
-            if source_features is not None:
-                return source_features[chosen]
-            return model.method.predict_domain(
-                table.labelled.select(chosen.tolist()), loader
-            ).features
-
-        changes["unknown"] = unknown_head(known, target.features, table.target_labels == FOREIGN)
+        changes["unknown"] = unknown_head(source, target.features, table.target_labels == FOREIGN)
+        if table.known_loss and len(distances) >= _LEAST_FOR_A_LIMIT:
+            changes["limit"] = DistanceLimit.losing(table.known_loss, distances)
+        elif table.known_loss:
+            log.warning("The target is too small to teach a model to reject kinds that it lacks.")
     model.card = model.card.model_copy(update=ranks.from_first(changes))
     inherited = model.card.provenance.get(SOURCE_IMAGES, "").split()
     model.card.provenance[SOURCE_IMAGES] = short_hashes(
@@ -81,11 +105,11 @@ def temperature_for(logits: Tensor, accuracy: float) -> float:
     return round(middle, 3)
 
 
-def unknown_head(source: Callable[[], Tensor], target: Tensor, foreign: Tensor) -> UnknownHead:
+def unknown_head(source: Tensor, target: Tensor, foreign: Tensor) -> UnknownHead:
     """A logistic regression that tells the foreign images from the others and from the source."""
     if not foreign.any():
         return UnknownHead(weight=[0.0] * target.shape[1], bias=_NEVER)
-    unit = F.normalize(torch.cat([source(), target]).float(), dim=1)
+    unit = F.normalize(torch.cat([source, target]).float(), dim=1)
     # Standardised, so that the penalty means the same in every model's features.
     centre = unit.mean(dim=0)
     scale = _UNKNOWN_SCALE / (unit - centre).norm(dim=1).mean().clamp(min=1e-6)

@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pcam.data.image_table import NO_LABEL, ImageTable
 from pcam.judging.choice import LEAST_GIVEN
-from pcam.judging.estimate import estimate_from_teachers, why_withheld
+from pcam.judging.estimate import Gap, estimate_from_labellers, gap_to_new, why_withheld
 from pcam.judging.label_free import Candidate
-from pcam.judging.metrics import Cost, Finding
+from pcam.judging.metrics import Finding
 from pcam.judging.verdict import TeachersLabels, Verdict, decide
 from pcam.labelling.pseudo_labels import PseudoLabels
 from pcam.methods import BASELINE
+from pcam.steps.course import Course
 from pcam.steps.extract import SourceModelFeatures
 
 
@@ -27,6 +29,12 @@ class FinishedModel(NamedTuple):
     reference: np.ndarray
     in_crops: PseudoLabels | None
     left_out: float | None
+    is_one_network: bool = True
+    """As opposed to the teachers."""
+
+    @property
+    def is_student(self) -> bool:
+        return self.is_one_network and self.base != BASELINE
 
 
 def judge(
@@ -34,8 +42,7 @@ def judge(
     table: ImageTable,
     extracted: SourceModelFeatures,
     pseudo: PseudoLabels | None,
-    costs: Mapping[str, Cost] | None = None,
-    trained_leads: bool = False,
+    course: Course,
 ) -> Verdict:
     """The source model comes first. `pseudo` is None where it was the only labeller."""
     foreign = models[BASELINE].rejected
@@ -48,14 +55,17 @@ def judge(
     teacher = next((name for name, each in models.items() if each.base == "teacher"), None)
     if pseudo:
         in_crops = {n: each.in_crops.select(places) for n, each in models.items() if each.in_crops}
-        taught = TeachersLabels(pseudo.select(places), in_crops, teacher, trained_leads)
+        unseen = _unseen(table, places, trained=True)
+        taught = TeachersLabels(
+            pseudo.select(places), in_crops, teacher, course.trained_leads, unseen
+        )
     # Only `teacher` is taken to gain more from given labels than the source model does.
     labels_count = teacher and len(table.given_hashes) >= LEAST_GIVEN
     verdict = decide(
         extracted.judge(table, places),
         {name: Candidate(each.labels[rows], each.reference[rows]) for name, each in models.items()},
         table.classes,
-        costs,
+        [name for name, each in models.items() if each.is_one_network],
         len(judged) - len(rows),
         taught,
         {n: e.left_out for n, e in models.items() if labels_count and e.left_out is not None},
@@ -64,14 +74,25 @@ def judge(
         facts = {"count": foreign.sum(), "images": len(foreign), "share": foreign.mean()}
         verdict = verdict._replace(notes=[Finding("foreign", **facts)])
     places = places[table.target_labels[places] == NO_LABEL]
-    if cause := why_withheld(pseudo.select(places) if pseudo else None, trained_leads):
+    if cause := why_withheld(pseudo.select(places) if pseudo else None):
         withheld = Finding("withheld", cause=cause, labels_given=bool(table.given_hashes))
         return verdict._replace(withheld=withheld)
     assert pseudo is not None
-    estimates = {
-        name: estimate_from_teachers(
-            (each.in_crops or pseudo).select(places), each.labels[places.numpy()]
-        )
-        for name, each in models.items()
-    }
-    return verdict._replace(estimates=estimates)
+    estimates, gaps = {}, dict[str, Gap]()
+    for name, each in models.items():
+        if each.is_student and not table.has_enough_aside:
+            cause = Finding("none_set_aside")
+            withheld = Finding("withheld", cause=cause, labels_given=bool(table.given_hashes))
+            verdict = verdict._replace(withheld=withheld)
+            continue
+        unseen = _unseen(table, places, each.is_student)
+        evidence = (each.in_crops or pseudo).select(places), each.labels[places.numpy()], unseen
+        estimates[name] = estimate_from_labellers(*evidence)
+        gaps |= {name: gap_to_new(*evidence)} if each.is_student else {}
+    return verdict._replace(estimates=estimates, gaps=gaps)
+
+
+def _unseen(table: ImageTable, places: Tensor, trained: bool) -> np.ndarray:
+    """Marks those of `places` that stand for new images."""
+    marked = table.unseen(trained)[places].numpy()
+    return marked | ~marked.any()

@@ -68,7 +68,7 @@ def _steadiness(
     loader: Loader,
 ) -> float:
     """How well its answers on strong views that it has not seen agree with those on plain ones."""
-    drawn = RoundData(pseudo_labels=labels, target_rows=sample(table.adapted_on, _VIEWS_COMPARED))
+    drawn = RoundData(pseudo_labels=labels, target_rows=sample(table.trained_on, _VIEWS_COMPARED))
     size = loader.preprocessing.size
     batches = Batches(Task(table), drawn, _AT_A_TIME, size, settings.augmentation, seed + 1)
     plain, strong = [], []

@@ -237,10 +237,12 @@ class Trainer:
         self.inference, self.kept_step = inference, self.step
 
     def _adopt(self, round_data: RoundData) -> None:
-        if round_data.pairs is not None:
-            # A method from outside the package may pair foreign images.
-            usable = torch.isin(round_data.pairs[:, 1], self._task.table.adapted_on)
-            round_data = replace(round_data, pairs=round_data.pairs[usable])
+        # Whatever the method has chosen, foreign images and those set aside enter no batch.
+        usable = self._task.table.trained_on
+        if (pairs := round_data.pairs) is not None:
+            round_data = replace(round_data, pairs=pairs[torch.isin(pairs[:, 1], usable)])
+        if (rows := round_data.target_rows) is not None:
+            round_data = replace(round_data, target_rows=rows[torch.isin(rows, usable)])
         previous, self.round_data = self.round_data, round_data
         if round_data.pseudo_labels is None:
             return
@@ -248,7 +250,7 @@ class Trainer:
         if (pairs := round_data.pairs) is not None:
             values = {
                 "pair_count": len(pairs),
-                "pair_coverage": len(pairs[:, 1].unique()) / len(round_data.pseudo_labels),
+                "pair_coverage": len(pairs[:, 1].unique()) / len(usable),
                 "foreground_rate/source": _foreground_rate(round_data.source_boxes),
                 "foreground_rate/target": _foreground_rate(round_data.target_boxes),
             }

@@ -1,31 +1,22 @@
 """`pcam evaluate`."""
 
-import hashlib
 import json
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pcam.data.images import read_bytes
 from pcam.devices import pick_device
-from pcam.errors import ImageError, UserError, quoted
+from pcam.errors import UserError, quoted
 from pcam.inputs.columns import Columns
-from pcam.inputs.domain import valid_text
-from pcam.inputs.entries import Entry
-from pcam.inputs.find import check_columns, find_images
-from pcam.inputs.spreadsheet_cells import plain_text
 from pcam.judging.assessment import Assessment, LeftOut
 from pcam.judging.scoring import UNLABELLED, score, true_numbers
 from pcam.judging.wording import assessment_text, left_out_sentences
 from pcam.model import Classifier, load
-from pcam.progress import track
+from pcam.monitoring.labelled import predict_readable, read_labelled
 from pcam.settings import parse
 
 from ..store.recommended import model_folder
-
-log = logging.getLogger(__name__)
 
 
 def run(
@@ -39,18 +30,7 @@ def run(
 ) -> None:
     columns = parse(Columns, {"label_column": label_column, "path_column": path_column})
     classifier = load(model_folder(model)).to(pick_device(device))
-    check_columns([path], columns)
-    listing = find_images(path, columns)
-    for note in listing.notes:
-        log.info("%s", note)
-    entries = listing.entries
-    labelled = [entry for entry in entries if entry.label is not None]
-    if not labelled:
-        raise UserError(
-            f"{path} holds no labelled image. Give a folder of class folders, or a table whose "
-            "column `label` is filled in. The page of `pcam suggest` saves one as a download."
-        )
-    labels = [plain_text(valid_text(entry.label) or "") for entry in labelled]
+    paths, labels, hashes, unlabelled = read_labelled(path, columns)
     # Before any image is left out, as which names join depends on all of them.
     truth, classes = true_numbers(labels, classifier.classes, {}), classifier.classes
     if (truth == UNLABELLED).all():
@@ -59,12 +39,12 @@ def run(
             f"{quoted(sorted(labels), 5)}, and the model has {quoted(sorted(classes), 5)}. Label "
             "images of those classes, by those names."
         )
-    seen, hashes = classifier.card.seen_images, [_hash(entry.path) for entry in labelled]
+    seen = classifier.card.seen_images
     unseen = [row for row, sha256 in enumerate(hashes) if sha256 not in seen]
-    read, probabilities = _predict(classifier, [labelled[row] for row in unseen], batch_size)
+    read, probabilities = _predict(classifier, [paths[row] for row in unseen], batch_size)
     rows = [unseen[place] for place in read]
     left_out = LeftOut(
-        unlabelled=len(entries) - len(labelled),
+        unlabelled=unlabelled,
         trained_on=sum(map(seen.is_given, hashes)),
         source_copies=sum(map(seen.is_source, hashes)),
         unreadable=len(unseen) - len(rows),
@@ -81,25 +61,13 @@ def run(
     print(json.dumps(found.model_dump(), indent=2) if as_json else assessment_text(found))
 
 
-def _hash(path: Path) -> str:
-    try:
-        return hashlib.sha256(read_bytes(path)).hexdigest()
-    except ImageError:  # reported when it is decoded
-        return ""
-
-
 def _predict(
-    classifier: Classifier, entries: Sequence[Entry], batch_size: int
+    classifier: Classifier, paths: Sequence[Path], batch_size: int
 ) -> tuple[list[int], np.ndarray]:
     """The places of the readable images, and a row of probabilities for each of those."""
-    places = {str(entry.path): place for place, entry in enumerate(entries)}
-    probabilities = np.empty((len(entries), len(classifier.answers)), np.float32)
+    probabilities = np.empty((len(paths), len(classifier.answers)), np.float32)
     read: list[int] = []
-
-    def skip(error: ImageError) -> None:
-        log.warning("Skipped %s: %s.", error.name, error.reason)
-
-    for each in track(classifier.stream(places, batch_size, skip), "evaluating", len(places)):
+    for place, each in predict_readable(classifier, paths, batch_size):
         probabilities[len(read)] = list(each.probabilities.values())
-        read.append(places[str(each.path)])
+        read.append(place)
     return read, probabilities[: len(read)]

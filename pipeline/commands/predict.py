@@ -11,6 +11,7 @@ from typing import TextIO
 
 from pcam.devices import pick_device
 from pcam.errors import ImageError, UserError
+from pcam.familiar.drift import LEAST_IMAGES, DriftWatch
 from pcam.files import replacing
 from pcam.inputs.columns import Columns
 from pcam.inputs.entries import Entry, Skipped
@@ -52,6 +53,8 @@ def run(
         columns["unknown"] = UNKNOWN
     waiting: deque[Entry] = deque()
     written = skipped = 0
+    summary = classifier.card.target
+    watch = DriftWatch(summary, classifier.classes) if summary else None
 
     def paths() -> Iterator[Path]:
         for entry in iter_images(path, report, chosen):
@@ -69,7 +72,7 @@ def run(
     with _opened(out) as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow([*_COLUMNS, *_BOX * boxes, *columns])
-        for each in track(classifier.stream(paths(), batch_size, skip), "predicting"):
+        for each in track(classifier.stream(paths(), batch_size, skip, watch), "predicting"):
             name, box = path_cell(waiting.popleft().name), each.box if boxes else ()
             chances = (f"{each.probabilities[answer]:.6f}" for answer in columns.values())
             writer.writerow([name, text_cell(each.label), f"{each.confidence:.6f}", *box, *chances])
@@ -77,6 +80,10 @@ def run(
         if not written:
             raise UserError(f"{path} holds no readable image. `pcam check` shows what is there.")
     log.info("Wrote %d predictions to %s. Skipped %d files.", written, out, skipped)
+    if watch and written >= LEAST_IMAGES and (found := watch.result()).drifted:
+        log.warning(
+            "These images have drifted from the model's target. %s", " ".join(found.reasons)
+        )
 
 
 def _holds_predictions(path: Path) -> bool:

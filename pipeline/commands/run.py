@@ -29,6 +29,7 @@ from ..config.watching import (
 from ..config.workspace import claiming, refuse_clashes, set_up
 from ..process.reproducing import reproduce
 from ..store import layout
+from ..store.comparisons import against_replaced
 from ..store.method_code import folders_of, is_installed, look_in
 from ..store.params import all_runs, read_params
 from ..store.recommended import keep_earlier_models, keep_last_good
@@ -161,6 +162,8 @@ def _show_results(folder: Path) -> None:
     print("\n" + (folder / layout.REPORTS / "summary.txt").read_text(encoding="utf-8"))
     with chdir(folder):
         results = read_results(all_runs(read_params()))
+        for line in against_replaced():
+            print(line, end="\n\n")
     best = next(result.run for result in results if result.recommended)
     model, report = (shlex.quote(str(folder / p)) for p in (best.model, "reports/index.html"))
     print(f"Predict:  pcam predict {model} IMAGES --out predictions.csv")

@@ -3,18 +3,14 @@
 import shlex
 from pathlib import Path
 
-from pcam.errors import UserError
-
 from ..labelling_page.label_file import is_unfilled, write_label_file
-from ..labelling_page.page import is_page, write_page
+from ..labelling_page.page import is_page, page_beside, write_page
 from ..labelling_page.questions import choose_questions
 from .overwriting import refuse_to_overwrite
 
 
 def run(folder: Path, out: Path, count: int, at_random: bool, target: str | None) -> None:
-    if out.suffix.lower() != ".csv":
-        raise UserError(f"--out cannot be {out}. Name a CSV file, such as labels.csv.")
-    page = out.with_suffix(".html")
+    page = page_beside(out)
     refuse_to_overwrite(out, "--out", is_unfilled)
     refuse_to_overwrite(page, "--out", is_page)
     questions = choose_questions(folder, target, count, at_random)

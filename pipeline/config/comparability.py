@@ -27,6 +27,7 @@ def comparability(params: Params, recipes: Mapping[str, Recipe]) -> Comparabilit
         for name in params.methods
         if same_data
         and params.start_from is None
+        and not params.share_aside
         and name in originals
         and _essence(params, recipes[name]) == _essence(preset, originals[name])
     ]

@@ -15,19 +15,28 @@ HEADER = ["path", "label", "guess"]
 
 
 def write_label_file(path: Path, questions: Iterable[Question]) -> None:
-    folder = path.parent.resolve()
-    rows = ([_from(folder, each.path), "", text_cell(each.guess)] for each in questions)
     with (
         replacing(path) as draft,
         draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
     ):
-        csv.writer(file, lineterminator="\n").writerows([HEADER, *rows])
+        csv.writer(file, lineterminator="\n").writerows([HEADER, *_rows(path, questions)])
 
 
 def is_unfilled(path: Path) -> bool:
     """Whether it is a file of this kind without any label."""
     header, *rows = [row for row in csv.reader(read_lines(path)) if row] or [HEADER]
     return header == HEADER and not any(cell.strip() for row in rows for cell in row[1:2] + row[3:])
+
+
+def is_as_listed(path: Path, questions: Iterable[Question]) -> bool:
+    """Whether nothing would be lost, as its rows are among those of these questions."""
+    header, *rows = [row for row in csv.reader(read_lines(path)) if row] or [HEADER]
+    return header == HEADER and {*map(tuple, rows)} <= {*map(tuple, _rows(path, questions))}
+
+
+def _rows(path: Path, questions: Iterable[Question]) -> list[list[str]]:
+    folder = path.parent.resolve()
+    return [[_from(folder, q.path), text_cell(q.label), text_cell(q.guess)] for q in questions]
 
 
 def _from(folder: Path, image: Path) -> str:

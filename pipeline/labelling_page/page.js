@@ -86,7 +86,7 @@ function save() {
   for (const place of [...drafts.keys()]) settleDraft(place);
   if (drafts.size) return askAboutDraft([...drafts.keys()].at(-1));
   go(current);
-  const rows = images.map((image, place) => [image.path, textCell(labels[place]), textCell(image.guess)]);
+  const rows = images.map((image, place) => [image.path, textCell(labels[place] || image.present), textCell(image.guess)]);
   const text = [content.header, ...rows].map(row => row.map(quoted).join(",") + "\n").join("");
   const href = URL.createObjectURL(new Blob([text], { type: "text/csv;charset=utf-8" }));
   element("a", { href, download: content.fileName }).click();

@@ -27,8 +27,14 @@ _LIKELY = 9
 """One class for each of the keys 1 to 9."""
 
 
-def write_page(path: Path, questions: Questions, file_name: str, command: str) -> None:
-    """`command` is what to run next, up to the saved file's path."""
+def page_beside(out: Path) -> Path:
+    if out.suffix.lower() != ".csv":
+        raise UserError(f"--out cannot be {out}. Name a CSV file, such as labels.csv.")
+    return out.with_suffix(".html")
+
+
+def write_page(path: Path, questions: Questions, file_name: str, command: str | None) -> None:
+    """`command` is what to run next, up to the saved file's path. An audit has none."""
     decoding = questions.decoding
     classes = [
         {"name": name, "examples": _examples(paths)}
@@ -37,7 +43,9 @@ def write_page(path: Path, questions: Questions, file_name: str, command: str) -
     count = len(questions.images)
     side = _DETAILED_SIDE if count <= _MOST_DETAILED else _SIDE
     images = [_image(each, side, decoding) for each in track(questions.images, "images", count)]
-    asked = [(str(each.path), each.sha256) for each in questions.images]
+    asked = [
+        (str(each.path), each.sha256, *filter(None, [each.label])) for each in questions.images
+    ]
     content = {
         # Browsers give all local files one storage.
         "key": f"pcam-labels-{digest([asked, list(questions.examples)])}",
@@ -70,6 +78,7 @@ def _image(question: Question, side: int, decoding: Decoding) -> dict[str, objec
         # Without its folders, which may be named after classes.
         "name": question.path.name,
         "picture": _picture(content, question.path, side, decoding),
+        "present": question.label,
         "guess": question.guess,
         "likely": np.argsort(-question.probabilities, kind="stable")[:_LIKELY].tolist(),
     }

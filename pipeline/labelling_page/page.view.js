@@ -31,6 +31,7 @@ function show() {
   byId("picture").src = image.picture;
   byId("place").textContent = `${current + 1} of ${images.length}`;
   byId("name").textContent = image.name;
+  byId("present").textContent = image.present;
   byId("guess").textContent = image.guess;
   byId("label").textContent = labels[current] || "none yet";
   byId("progress").textContent = `${done} of ${images.length} labelled`;

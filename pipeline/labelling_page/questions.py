@@ -22,9 +22,9 @@ from ..store.teachers import read_unit_features
 
 MOST_QUESTIONS = 2000
 """A page of more photographs would be too large to open."""
-_EXAMPLES = 3
+EXAMPLES = 3
 # No list can name such a file: its reader takes UTF-8 lines, and a backslash for a slash.
-_UNLISTABLE = re.compile(r"[\n\r\\\udc80-\udcff]")
+UNLISTABLE = re.compile(r"[\n\r\\\udc80-\udcff]")
 
 
 class Question(NamedTuple):
@@ -34,6 +34,8 @@ class Question(NamedTuple):
     guess: str
     probabilities: np.ndarray
     """Of each class."""
+    label: str = ""
+    """The one that is in doubt, if it has any."""
 
 
 class Questions(NamedTuple):
@@ -47,11 +49,7 @@ class Questions(NamedTuple):
 
 def choose_questions(folder: Path, target: str | None, count: int, at_random: bool) -> Questions:
     """The target's labels are never read, and its index is in the order of the images' hashes."""
-    runs = _runs_of_task(folder, target)
-    unfinished = UserError(
-        f"{folder} has no finished run of its present settings and images. First run "
-        f"`pcam run {shlex.quote(str(folder))}`."
-    )
+    runs, unfinished = runs_of_task(folder, "target", target), not_finished(folder)
     with chdir(folder):
         if not all(map(is_finished, runs)):
             raise unfinished
@@ -77,11 +75,18 @@ def choose_questions(folder: Path, target: str | None, count: int, at_random: bo
                 raise unfinished from None
         answers, chances = [*facts.classes, UNKNOWN], predictions.probabilities
         images = [
-            Question(_absolute(paths[row]), hashes[row], answers[guesses[row]], chances[row])
+            Question(absolute(paths[row]), hashes[row], answers[guesses[row]], chances[row])
             for row in rows
         ]
         examples = _examples(best.source, facts.classes)
         return Questions(best.model, examples, images, Images(index).decodings[0])
+
+
+def not_finished(folder: Path) -> UserError:
+    return UserError(
+        f"{folder} has no finished run of its present settings and images. First run "
+        f"`pcam run {shlex.quote(str(folder))}`."
+    )
 
 
 def _most_telling(
@@ -106,20 +111,20 @@ def _most_telling(
     )
 
 
-def _runs_of_task(folder: Path, target: str | None) -> list[layout.Run]:
-    """Of the target's first task, with the first seed."""
+def runs_of_task(folder: Path, role: str, name: str | None) -> list[layout.Run]:
+    """Of the first task that has this domain as its source or target, with the first seed."""
     if not (folder / layout.PARAMS).is_file():
         raise UserError(f"{folder} is no workspace. Give the DIR of an earlier `pcam run DIR`.")
     runs = all_runs(read_params(folder / layout.PARAMS))
-    targets = list(dict.fromkeys(run.target for run in runs))
-    if not targets:
+    names = list(dict.fromkeys(getattr(run, role) for run in runs))
+    if not names:
         raise UserError(f"{folder} has no task yet. Give `pcam run` a --source and a --target.")
-    if target is None and len(targets) == 1:
-        target = targets[0]
-    if target not in targets:
-        problem = "several targets" if target is None else f"no target called {target!r}"
-        raise UserError(f"{folder} has {problem}. Give --target with one of: {', '.join(targets)}.")
-    first = next(run for run in runs if run.target == target)
+    if name is None and len(names) == 1:
+        name = names[0]
+    if name not in names:
+        problem = f"several {role}s" if name is None else f"no {role} called {name!r}"
+        raise UserError(f"{folder} has {problem}. Give --{role} with one of: {', '.join(names)}.")
+    first = next(run for run in runs if getattr(run, role) == name)
     return [run for run in runs if run._replace(method=first.method) == first]
 
 
@@ -127,7 +132,7 @@ def _open_rows(hashes: np.ndarray, paths: list[str], given: set[str]) -> np.ndar
     """One row for each distinct image that has not been trained on with a label."""
     rows: dict[str, int] = {}
     for row, (sha256, path) in enumerate(zip(hashes, paths, strict=True)):
-        if sha256 not in given and not _UNLISTABLE.search(path):
+        if sha256 not in given and not UNLISTABLE.search(path):
             rows.setdefault(sha256, row)
     return np.array(list(rows.values()), int)
 
@@ -144,11 +149,11 @@ def _examples(source: str, classes: list[str]) -> dict[str, list[tuple[Path, Dec
     examples: dict[str, list[tuple[Path, Decoding]]] = {name: [] for name in classes}
     rows = zip(Labels(index).label, Files(index).paths, Images(index).decodings, strict=True)
     for label, path, decoding in rows:
-        if label in examples and len(examples[label]) < _EXAMPLES:
-            examples[label].append((_absolute(path), decoding))
+        if label in examples and len(examples[label]) < EXAMPLES:
+            examples[label].append((absolute(path), decoding))
     return examples
 
 
-def _absolute(path: str) -> Path:
+def absolute(path: str | Path) -> Path:
     """A linked file keeps its name, as what it points to may have no image suffix."""
     return Path(path).parent.resolve() / Path(path).name

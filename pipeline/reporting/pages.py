@@ -1,8 +1,10 @@
 """reports/index.html, and a page for each task. Each is self-contained."""
 
 import json
+import shutil
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,21 +62,24 @@ def write_pages(
     helpers = {
         "accuracy_text": accuracy_text,
         "contradiction": remarks.contradiction,
-        "estimate_remark": remarks.estimate_remark,
+        "accuracy_remarks": remarks.accuracy_remarks,
+        "cost_remark": remarks.cost_remark,
+        "lists": partial(_lists, folder),
+        "small_remark": remarks.small_remark,
         "figures": _figures,
         "scope_remark": remarks.scope_remark,
         "legend": legend,
-        "measured_remarks": remarks.measured_remarks,
         "provenance": _provenance,
         "result_columns": result_columns,
     }
     (folder / "tasks").mkdir(parents=True, exist_ok=True)
     for task in tasks:
-        render("task.html.jinja", folder / task.page, task=task, **helpers)
+        render("task.html.jinja", folder / task.page, task=task, beside="", **helpers)
     render(
         "index.html.jinja",
         folder / "index.html",
         tasks=tasks,
+        beside="tasks/",
         inline=sum(len(task.illustrated) for task in tasks) <= _MOST_SECTIONS_ON_ONE_PAGE
         or len(tasks) == 1,
         notes=notes,
@@ -110,6 +115,15 @@ def _matrices(tasks: Sequence[Task], table: Table) -> dict[str, list[list[str]]]
 def _figures(result: Result) -> str:
     run = result.run
     return (layout.figures(run.source, run.target) / run.method / "section.html").read_text("utf-8")
+
+
+def _lists(folder: Path, result: Result) -> dict[str, str]:
+    """Puts a model's lists of images beside its task's page, and gives each one's file name."""
+    run, names = result.run, {}
+    for file in sorted((layout.figures(run.source, run.target) / run.method).glob("*.csv")):
+        names[file.stem] = f"{run.source}.{run.target}.{file.name}"
+        shutil.copyfile(file, folder / "tasks" / names[file.stem])
+    return names
 
 
 def _provenance(result: Result) -> dict[str, Any]:

@@ -4,7 +4,13 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 
-from ..store.remarks import contradiction, estimate_caveat, scope_remark, withheld_remark
+from ..store.remarks import (
+    contradiction,
+    estimate_caveat,
+    scope_remark,
+    small_remark,
+    withheld_remark,
+)
 from ..store.results import Result
 
 _FOREIGN = (
@@ -12,6 +18,10 @@ _FOREIGN = (
     "counts those of no source class, which are right only if called unknown. The H-score is the "
     "harmonic mean of the class mean and the share of those that are called unknown."
 )
+_LABEL_FREE = [
+    "The label-free score is how well the answers agree with the target's own clusters, up to 1.",
+    "It decides only without teachers, and is then 1 lower for a model that fails on the source.",
+]
 
 
 def summary(results: Sequence[Result], notes: Sequence[str]) -> str:
@@ -20,7 +30,7 @@ def summary(results: Sequence[Result], notes: Sequence[str]) -> str:
         *legend(results),
         *_once_a_task(chosen, lambda r: [withheld_remark(r)]),
         *_once_a_task(results, lambda r: [scope_remark(r)]),
-        *(f"{r.run.title}: {r.verdict.close_call}" for r in chosen if r.verdict.close_call),
+        *_once_a_task(chosen, lambda r: [small_remark(r, results), r.verdict.audit]),
     ]
     warnings = [
         *notes,
@@ -86,7 +96,7 @@ def result_columns(results: Sequence[Result]) -> dict[str, list[str]]:
 def legend(results: Sequence[Result]) -> list[str]:
     notes = [*dict.fromkeys(estimate_caveat(result) for result in results if result.estimate)]
     foreign = any(name.endswith("h_score") for result in results for name in result.metrics)
-    return notes + [_FOREIGN] * foreign
+    return notes + [_FOREIGN] * foreign + _LABEL_FREE
 
 
 def _cells(result: Result) -> dict[str, str]:
@@ -95,17 +105,22 @@ def _cells(result: Result) -> dict[str, str]:
     def figure(name: str, digits: int = 1) -> str:
         return f"{metrics[name]:.{digits}f}" if name in metrics else ""
 
-    cells = {"method": result.run.method, "estimate (teachers)": "", "estimate (sample)": ""}
-    if found := result.estimate:
-        kind = "sample" if result.evaluation.from_sample else "teachers"
-        cells[f"estimate ({kind})"] = f"{found.accuracy:.1f} ({found.low:.1f} to {found.high:.1f})"
-    for prefix, part in (("", ""), ("held_out/", "held-out ")):
-        cells |= {
+    def measured(prefix: str, part: str) -> dict[str, str]:
+        return {
             f"{part}accuracy (95% interval)": accuracy_text(metrics, prefix),
             f"{part}class mean": figure(f"{prefix}mean_class_accuracy"),
             f"{part}with foreign": figure(f"{prefix}accuracy_of_all"),
             f"{part}H-score": figure(f"{prefix}h_score"),
         }
+
+    estimates = {"estimate (new images)": "", "estimate (sample)": ""}
+    if found := result.estimate:
+        kind = "sample" if result.evaluation.from_sample else "new images"
+        estimates[f"estimate ({kind})"] = (
+            f"{found.accuracy:.1f} ({found.low:.1f} to {found.high:.1f})"
+        )
+    cells = {"method": result.run.method} | measured("held_out/", "held-out ")
+    cells |= estimates | measured("", "")
     return cells | {
         "label-free score": figure("label_free/score", 3),
         "MB": figure("cost/megabytes"),

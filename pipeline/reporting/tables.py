@@ -13,7 +13,9 @@ COLUMNS = (
     *("source", "target", "method", "seed"),
     *("accuracy", "mean_class_accuracy", "recommended", "model"),
     *("estimated_accuracy", "estimate_low", "estimate_high", "h_score"),
+    *("held_out_accuracy", "megabytes", "milliseconds"),
 )
+_METRICS = (*COLUMNS[8:12], "held_out/accuracy", "cost/megabytes", "cost/milliseconds")
 _HEADLINES = ("accuracy", "held_out/accuracy", "label_free/score")
 
 
@@ -21,10 +23,10 @@ def write_results(path: Path, results: Sequence[Result]) -> None:
     rows = [
         (
             *result.run,
-            *(_percent(result.metrics.get(name)) for name in COLUMNS[4:6]),
+            *(_figure(result.metrics.get(name)) for name in COLUMNS[4:6]),
             str(result.recommended).lower(),
             result.run.model.as_posix(),
-            *(_percent(result.metrics.get(name)) for name in COLUMNS[8:]),
+            *(_figure(result.metrics.get(name)) for name in _METRICS),
         )
         for result in results
     ]
@@ -58,11 +60,11 @@ def write_curves(folder: Path, results: Sequence[Result]) -> None:
         write_csv(folder / f"{'.'.join(map(str, result.run))}.csv", ("step", "loss"), rows)
 
 
-def _percent(value: float | None) -> str:
+def _figure(value: float | None) -> str:
     return "" if value is None else f"{value:.2f}"
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w", newline="", encoding="utf-8") as file:
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         csv.writer(file, lineterminator="\n").writerows([header, *rows])

@@ -23,17 +23,17 @@ from pcam.training.trainer import Trainer
 from ..store import layout
 from ..store.explanations import write_explanations
 from ..store.features import FirstLabels, Pairs
+from ..store.inputs import read_backbone, reference_settings
 from ..store.method_code import read_method_plan
 from ..store.params import lookup
 from ..store.plans import MethodPlan, PairingPlan, digest_of_given
 from ..store.pseudo_labels import read_course, read_labelling, write_labels
 from ..store.runs import RUN_FILE, Curves, Predictions, Times
 from ..store.stage import Stage
+from ..store.task_features import read_task
 from ..store.teachers import teachers_libraries
-from .parts.inputs import read_backbone, reference_settings
 from .parts.processes import process_group, runtime_of
 from .parts.resumable import Resumable
-from .parts.task_features import read_task
 
 late_imports = teachers_libraries
 

@@ -13,7 +13,7 @@ def run(stage: Stage, name: str) -> None:
         # Imported here, as it takes seconds.
         from pcam.encoders.teacher_features import encode_domain
 
-        from .parts.inputs import read_images
+        from ..store.inputs import read_images
         from .parts.processes import runtime_of
 
         features = encode_domain(read_images(stage, name), teachers.cards, runtime_of(stage), name)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pcam.hashing import file_hash
 from pcam.judging.estimate import Estimate, estimate_from_sample, random_sample
 from pcam.judging.scoring import UNLABELLED, score, true_numbers
 from pcam.judging.seen_images import SeenImages
@@ -13,7 +14,7 @@ from ..store import layout
 from ..store.domains import Images, label_names
 from ..store.method_code import read_method_plan
 from ..store.plans import ScoringPlan
-from ..store.results import EVALUATION_FILE, Evaluation, RoundScores
+from ..store.results import EVALUATION_FILE, Answers, Evaluation, RoundScores
 from ..store.runs import ModelFacts, Predictions
 from ..store.stage import Stage
 
@@ -38,9 +39,16 @@ def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
         found["rounds"] = _rounds(truth, predictions, count)
         if _is_random_sample(truth, hashes, seen, _plan(stage)):
             found["from_sample"] = _from_sample(truth[is_open], probabilities[is_open], count)
+    answers = probabilities.argmax(axis=1)
     if target in _plan(stage).held_out:
-        truth, _ = _truth(stage, layout.index(target, "held_out"), facts)
-        found["held_out"] = score(truth, _predict(stage, this), count)
+        truth, others = _truth(stage, layout.index(target, "held_out"), facts)
+        found["held_out"] = score(truth, probabilities := _predict(stage, this), count)
+        hashes, answers = (
+            np.append(hashes, others),
+            np.append(answers, probabilities.argmax(axis=1)),
+        )
+    card = [file_hash(this.model / layout.MODEL_CARD)] * len(hashes)
+    Answers.write(this.evaluation, sha256=hashes.tolist(), answer=answers, model=card)
     Evaluation.model_validate(found | {"classes": facts.classes}).write(
         this.evaluation / EVALUATION_FILE
     )
@@ -94,7 +102,7 @@ def _predict(stage: Stage, this: layout.Run) -> np.ndarray:
     from pcam.data.image_set import ImageSet
     from pcam.model import load
 
-    from .parts.inputs import read_images
+    from ..store.inputs import read_images
     from .parts.processes import runtime_of
 
     read_method_plan(stage, this.method)

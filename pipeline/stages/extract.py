@@ -7,8 +7,8 @@ from pcam.steps.extract import extract
 
 from ..store import layout
 from ..store.features import DomainReference, SourceFeatures, TargetFeatures
+from ..store.inputs import read_image_table
 from ..store.stage import Stage
-from .parts.inputs import read_image_table
 from .parts.processes import runtime_of
 
 

@@ -3,6 +3,7 @@
 from ..reporting.figures.charts import confidence_charts, feature_charts, training_charts
 from ..reporting.figures.class_charts import class_charts
 from ..reporting.figures.galleries import galleries
+from ..reporting.figures.lists import write_lists
 from ..reporting.figures.outputs import RunOutputs, TaskOutputs
 from ..reporting.markup import render
 from ..store import layout
@@ -32,6 +33,7 @@ def run(stage: Stage, source: str, target: str) -> None:
         }
         folder = layout.figures(source, target) / method
         folder.mkdir(parents=True, exist_ok=True)
+        write_lists(folder, outputs)
         for chart in charts:
             (folder / f"{chart.name}.svg").write_bytes(chart.svg)
         for page in ("section.html", "figures.html"):  # for the report, and for MLflow

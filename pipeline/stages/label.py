@@ -7,14 +7,14 @@ from pcam.steps.course import LearningSettings
 from pcam.steps.label import Learning, label
 
 from ..store import layout
+from ..store.inputs import read_backbone
 from ..store.plans import LabellingPlan, LearningPlan
 from ..store.pseudo_labels import write_course, write_labelling
 from ..store.stage import Stage
+from ..store.task_features import read_task
 from ..store.teachers import teachers_libraries
-from .parts.inputs import read_backbone
 from .parts.processes import process_group, runtime_of
 from .parts.resumable import Resumable
-from .parts.task_features import read_task
 
 late_imports = teachers_libraries
 

@@ -22,8 +22,8 @@ def run(stage: Stage, source: str, target: str, method: str, seed: int) -> None:
     from pcam.steps.pair import pair
 
     from ..store.pseudo_labels import read_labels
+    from ..store.task_features import read_task
     from .parts.processes import runtime_of
-    from .parts.task_features import read_task
 
     device = pick_device(runtime_of(stage, needs_gpu=False).device)
     settings = PairingSettings.model_validate(plan.pairing)

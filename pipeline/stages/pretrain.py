@@ -5,8 +5,8 @@ from pcam.settings import parse
 from pcam.steps.pretrain import PretrainSettings, pretrain
 
 from ..store import layout
+from ..store.inputs import read_backbone, read_image_table
 from ..store.stage import Stage
-from .parts.inputs import read_backbone, read_image_table
 from .parts.processes import process_group, runtime_of
 from .parts.resumable import Resumable
 

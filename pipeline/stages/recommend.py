@@ -6,9 +6,10 @@ from time import perf_counter
 
 import torch
 
-from pcam.judging.metrics import Cost
+from pcam.judging.metrics import Cost, Finding
 from pcam.judging.wording import sentence
 from pcam.model import load
+from pcam.steps.audit import audit_task
 from pcam.steps.judge import FinishedModel, judge
 
 from ..store import layout
@@ -17,7 +18,7 @@ from ..store.pseudo_labels import labels_in_crops, read_course, teachers_labels
 from ..store.results import LabelFreeScores, Verdict, Verdicts
 from ..store.runs import ModelFacts, Predictions
 from ..store.stage import Stage
-from .parts.task_features import read_task
+from ..store.task_features import read_task
 
 _BATCH, _TRIES, _ENOUGH_SECONDS = 4, 5, 1.0
 
@@ -31,22 +32,25 @@ def run(stage: Stage, source: str, target: str) -> None:
 
 
 def _verdict(stage: Stage, runs: Sequence[layout.Run], costs: Mapping[str, Cost]) -> Verdict:
-    unknown = LabellingPlan.read(stage.input(layout.LABELLING_PLAN)).unknown
-    task = read_task(stage, runs[0], LabellingPlan(unknown=unknown))
+    task = read_task(stage, runs[0], LabellingPlan.read(stage.input(layout.LABELLING_PLAN)))
     stage.input(runs[0].labels)
     models = {each.method: _finished(stage, each) for each in runs}
-    leads = read_course(runs[0].labels).trained_leads
-    found = judge(models, task.table, task.extracted, teachers_labels(runs), costs, leads)
+    course, wrong = read_course(runs[0].labels), len(audit_task(task).rows)
+    found = judge(models, task.table, task.extracted, teachers_labels(runs), course)
+    labels = {"count": wrong, "images": task.table.source_rows.stop}
     return Verdict(
         recommended=found.recommended,
         reason=sentence(found.reason),
         scores={n: LabelFreeScores(score=e.score, **e._asdict()) for n, e in found.scores.items()},
         warnings={name: [*map(sentence, each)] for name, each in found.warnings.items()},
-        close_call=sentence(found.close_call) if found.close_call else None,
+        best_small=found.best_small,
         costs=dict(costs),
         estimates=dict(found.estimates),
+        gaps=dict(found.gaps),
         withheld=sentence(found.withheld) if found.withheld else None,
         notes=[*map(sentence, found.notes)],
+        wrong_labels=wrong,
+        audit=sentence(Finding("wrong_labels" if wrong else "no_wrong_labels", **labels)),
     )
 
 
@@ -59,6 +63,7 @@ def _finished(stage: Stage, run: layout.Run) -> FinishedModel:
         stored.reference,
         labels_in_crops(run),
         facts.provenance.left_out_score,
+        facts.architecture is not None,
     )
 
 

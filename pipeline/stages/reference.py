@@ -4,8 +4,8 @@ from pcam.encoders.reference import domain_reference
 
 from ..store import layout
 from ..store.features import DomainReference
+from ..store.inputs import read_backbone, read_images, reference_settings
 from ..store.stage import Stage
-from .parts.inputs import read_backbone, read_images, reference_settings
 from .parts.processes import runtime_of
 
 

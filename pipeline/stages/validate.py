@@ -58,7 +58,7 @@ def run(stage: Stage) -> None:
             missing,
         )
     teachers = next(filter(None, (recipes[name].teachers for name in params.methods)), None)
-    LabellingPlan(teachers=_values(teachers), unknown=params.unknown).write(layout.LABELLING_PLAN)
+    _labelling(params, teachers).write(layout.LABELLING_PLAN)
     learning = params.learning.model_dump(mode="json") if teachers else {}
     LearningPlan(settings=learning).write(layout.LEARNING_PLAN)
     for name in params.methods:
@@ -121,10 +121,17 @@ def _plans(
         BackbonePlan(
             backbone=_values(recipe.backbone), preprocessing=_values(recipe.preprocessing)
         ),
-        PairingPlan(
-            pairing=_values(recipe.pairing), teachers=_values(teachers), unknown=params.unknown
-        ),
+        PairingPlan(pairing=_values(recipe.pairing), **dict(_labelling(params, teachers))),
     ]
+
+
+def _labelling(params: Params, teachers: TeacherSettings | None) -> LabellingPlan:
+    return LabellingPlan(
+        teachers=_values(teachers),
+        unknown=params.unknown,
+        set_aside=params.share_aside,
+        known_loss=params.known_loss,
+    )
 
 
 def _values(settings: BaseModel | None) -> Values | None:

@@ -11,6 +11,8 @@ CODE = STATE / "code"
 CLUSTER = STATE / "cluster"
 LAST_GOOD_PARAMS = STATE / "last-good-params"
 LAST_GOOD, RECOMMENDED = STATE / "last-good", "recommended.json"
+REPLACED = STATE / "replaced"
+"""The last good models before these, until `pcam run` has compared them."""
 OUT = Path("out")
 MODELS = OUT / "models"
 MODEL_CARD, MODEL_WEIGHTS = "model.json", "model.safetensors"
@@ -101,6 +103,11 @@ class Run(NamedTuple):
     target: str
     method: str
     seed: int
+
+    @classmethod
+    def of_model(cls, folder: Path | str) -> "Run":
+        source, target, method, seed = Path(folder).parts[-4:]
+        return cls(source, target, method, int(seed))
 
     @property
     def labels(self) -> Path:

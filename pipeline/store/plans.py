@@ -52,6 +52,8 @@ class BackbonePlan(Plan):
 class LabellingPlan(Record):
     teachers: Values | None = None
     unknown: bool = False
+    set_aside: float = 0.0
+    known_loss: float = 0.0
 
 
 class LearningPlan(Record):

@@ -12,7 +12,7 @@ from pcam.files import read_json, write_json
 
 from . import layout
 from .params import read_params
-from .results import Verdicts
+from .results import Answers, Verdicts
 from .shared_weights import link_or_copy
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def recommended_models(workspace: Path) -> list[str]:
     except (KeyError, TypeError, UserError):  # an edit that the next run will complain of
         files = []
     if not (files and all(map(Path.exists, files))):
-        if earlier := _last_recommended(workspace):
+        if earlier := recommended_in(workspace / layout.LAST_GOOD):
             return earlier
         files = sorted(workspace.glob(str(layout.verdict("*", "*"))))
     models = []
@@ -73,8 +73,9 @@ def recommended_models(workspace: Path) -> list[str]:
     return models
 
 
-def _last_recommended(workspace: Path) -> list[str]:
-    file = workspace / layout.LAST_GOOD / layout.RECOMMENDED
+def recommended_in(copy: Path) -> list[str]:
+    """Of a folder from `copy_models`."""
+    file = copy / layout.RECOMMENDED
     return read_json(file)["models"] if file.exists() else []
 
 
@@ -94,9 +95,9 @@ def keep_last_good(workspace: Path) -> None:
             for method in verdict.scores
         ]
         kept = workspace / layout.LAST_GOOD
-        is_kept = has_the_models(kept, workspace) and _last_recommended(workspace) == best
+        is_kept = has_the_models(kept, workspace) and recommended_in(kept) == best
         if best and set(wanted) <= set(whole) and not is_kept:
-            copy_models(workspace, kept)
+            copy_models(workspace, kept, workspace / layout.REPLACED)
 
 
 def whole_models(workspace: Path) -> list[Path]:
@@ -110,18 +111,25 @@ def has_the_models(folder: Path, workspace: Path) -> bool:
     return len(filecmp.cmpfiles(workspace, folder, cards, shallow=False)[0]) == len(cards)
 
 
-def copy_models(workspace: Path, folder: Path) -> None:
-    """The models keep their paths within `folder`, which also gets their results."""
+def copy_models(workspace: Path, folder: Path, replaced: Path | None = None) -> None:
+    """The models keep their paths within `folder`, which also gets their results.
+
+    What the folder held before moves to `replaced`.
+    """
     draft = folder.with_name("unfinished")
     shutil.rmtree(draft, ignore_errors=True)
     for model in whole_models(workspace):
         weights = model / layout.MODEL_WEIGHTS
         link_or_copy(workspace / weights, draft / weights, workspace)
         shutil.copyfile(workspace / model / layout.MODEL_CARD, draft / model / layout.MODEL_CARD)
+        if (answers := Answers(workspace / layout.Run.of_model(model).evaluation).file).exists():
+            shutil.copyfile(answers, draft / model / answers.name)
     write_json(draft / layout.RECOMMENDED, {"models": recommended_models(workspace)})
     if (workspace / layout.RESULTS).exists():
         shutil.copyfile(workspace / layout.RESULTS, draft / layout.RESULTS.name)
-    shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(replaced or folder, ignore_errors=True)
+    if replaced and folder.exists():
+        folder.rename(replaced)
     draft.rename(folder)
 
 

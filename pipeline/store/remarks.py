@@ -8,14 +8,42 @@ from pcam.judging.scoring import Scores
 from .results import Result
 
 
-def estimate_remark(result: Result) -> str | None:
-    """The estimate and where it comes from, or why there is none."""
-    if not (estimate := result.estimate):
-        return withheld_remark(result)
-    figures = f"{estimate.accuracy:.1f}% ({estimate.low:.1f} to {estimate.high:.1f})"
-    if result.evaluation.from_sample:
-        return f"Its accuracy on the whole target is about {figures}. {estimate_caveat(result)}"
-    return f"The teachers estimate its accuracy at {figures}. {estimate_caveat(result)}"
+def accuracy_remarks(result: Result, with_cause: bool = True) -> list[str]:
+    """How good the model is on new images, and then on its target."""
+    evaluation, estimate = result.evaluation, result.estimate
+    if evaluation.held_out:
+        first = _measured(evaluation.held_out, "held-out", ", which are new to it")
+    elif estimate:
+        figures = f"{estimate.accuracy:.1f}% ({estimate.low:.1f} to {estimate.high:.1f})"
+        first = f"Its accuracy on new images is estimated at {figures}. {estimate_caveat(result)}"
+    else:
+        first = (
+            with_cause and withheld_remark(result)
+        ) or "Its accuracy on new images is not known."
+    target = evaluation.target
+    return [first, _measured(target, "labelled target")] if target else [first]
+
+
+def cost_remark(result: Result) -> str | None:
+    if not (cost := result.cost):
+        return None
+    return (
+        f"It takes {cost.megabytes:,.1f} MB, and {cost.milliseconds:,.1f} ms an image on the CPU."
+    )
+
+
+def small_remark(best: Result, results: Sequence[Result]) -> str | None:
+    """Where the recommended model is the teachers."""
+    wanted = best.run._replace(method=best.verdict.best_small or best.run.method)
+    if not (small := next((r for r in results if r.run == wanted != best.run), None)):
+        return None
+    figure = ""
+    if scores := small.evaluation.held_out:
+        figure = f", with {scores.accuracy:.1f}% on the held-out images"
+    elif found := small.estimate:
+        figure = f", estimated at {found.accuracy:.1f}% ({found.low:.1f} to {found.high:.1f})"
+    remark = f"The best small model is {wanted.method}{figure}, in {wanted.model.as_posix()}."
+    return " ".join(filter(None, [remark, cost_remark(small)]))
 
 
 def withheld_remark(result: Result) -> str | None:
@@ -33,28 +61,23 @@ def estimate_caveat(result: Result) -> str:
             "sample was drawn at random."
         )
     labels = "only the labels given for training" if result.evaluation.given else "no labels"
-    return f"The teachers' estimate uses {labels}, and its range is a rule of thumb."
+    return f"The estimate uses {labels}, and its range is set to hold the truth in 9 of 10 tasks."
 
 
-def measured_remarks(result: Result) -> list[str]:
-    remarks = []
-    for scores, images in _splits(result):
-        if not scores:
-            continue
-        text = (
-            f"It is right on {scores.accuracy:.1f}% of the {scores.images} {images} images"
-            f"{' of its classes' if scores.foreign else ''} (95% interval "
-            f"{scores.accuracy_low:.1f} to {scores.accuracy_high:.1f}, class mean "
-            f"{scores.mean_class_accuracy:.1f})."
+def _measured(scores: Scores, images: str, more: str = "") -> str:
+    text = (
+        f"It is right on {scores.accuracy:.1f}% of the {scores.images} {images} images"
+        f"{' of its classes' if scores.foreign else ''}{more} (95% interval "
+        f"{scores.accuracy_low:.1f} to {scores.accuracy_high:.1f}, class mean "
+        f"{scores.mean_class_accuracy:.1f})."
+    )
+    if foreign := scores.foreign:
+        text += (
+            f" Counting the {foreign.images} of no source class, of which it calls "
+            f"{foreign.rejected:.0f}% unknown, it is right on {foreign.accuracy_of_all:.1f}%, "
+            f"and its H-score is {foreign.h_score:.1f}."
         )
-        if foreign := scores.foreign:
-            text += (
-                f" Counting the {foreign.images} of no source class, of which it calls "
-                f"{foreign.rejected:.0f}% unknown, it is right on {foreign.accuracy_of_all:.1f}%, "
-                f"and its H-score is {foreign.h_score:.1f}."
-            )
-        remarks.append(text)
-    return remarks
+    return text
 
 
 def scope_remark(result: Result) -> str | None:
@@ -66,7 +89,7 @@ def scope_remark(result: Result) -> str | None:
     if count := evaluation.source_copies:
         images = f"{count} target image{'s' * (count > 1)}"
         sentences.append(f"Every accuracy leaves out the {images} that the source has too.")
-    if evaluation.target and evaluation.unlabelled and not evaluation.from_sample:
+    if evaluation.target and not evaluation.speaks_for_target:
         sentences.append(
             f"The accuracy is that of the labelled images alone, and not of the other "
             f"{evaluation.unlabelled}. If you drew them at random, set data.labelled_at_random "
@@ -93,11 +116,12 @@ def contradiction(best: Result, results: Sequence[Result]) -> str | None:
                 f"{behind[0]:.1%}, a gap too wide for chance. If these images are typical, use "
                 f"{better.run.model.as_posix()}."
             )
+        return None  # the target's labels cannot overrule those of new images
     return None
 
 
 def _splits(result: Result) -> list[tuple[Scores | None, str]]:
-    return [(result.evaluation.target, "labelled target"), (result.evaluation.held_out, "held-out")]
+    return [(result.evaluation.held_out, "held-out"), (result.evaluation.target, "labelled target")]
 
 
 def _share(scores: Scores, of_all: bool) -> tuple[float, int]:

@@ -2,17 +2,20 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import Field
 
-from pcam.hashing import digest
-from pcam.judging.estimate import Estimate
+from pcam.hashing import digest, file_hash
+from pcam.judging.estimate import Estimate, Gap
 from pcam.judging.metrics import Cost
 from pcam.judging.scoring import Scores
+from pcam.judging.wording import LABEL_A_SAMPLE
 
 from . import layout
 from .record import Record
 from .runs import RUN_FILE, Curves, Points, RunOrigin, RunRecord
+from .tables import Column, Table
 
 _FIGURES = ("accuracy", "accuracy_low", "accuracy_high", "mean_class_accuracy", "images")
 EVALUATION_FILE = "evaluation.json"
@@ -44,6 +47,22 @@ class Evaluation(Record):
         return bool(self.held_out or self.from_sample or (self.target and not self.unlabelled))
 
 
+class Answers(Table):
+    """A model's answers on the target and on any held-out images, for later comparisons."""
+
+    FILE = "answers.parquet"
+    sha256 = Column()
+    answer = Column()
+    model = Column()
+    """The hash of its card."""
+
+    def of(self, model: Path) -> dict[str, int]:
+        """Empty unless they are this model's."""
+        if not self.file.exists() or self.model[0] != file_hash(model / layout.MODEL_CARD):
+            return {}
+        return dict(zip(self.sha256.tolist(), self.answer.tolist(), strict=True))
+
+
 class LabelFreeScores(Record):
     score: float
     cluster_agreement: float
@@ -57,14 +76,19 @@ class Verdict(Record):
     reason: str
     scores: dict[str, LabelFreeScores]
     warnings: dict[str, list[str]]
-    close_call: str | None = None
+    best_small: str | None = None
+    """The best of the models that are one network, and not the teachers."""
     costs: dict[str, Cost] = Field(default_factory=dict)
     estimates: dict[str, Estimate] = Field(default_factory=dict)
-    """Of each method's accuracy, without labels. Empty where they are withheld."""
+    """Of each method's accuracy on new images, without labels. Empty where they are withheld."""
+    gaps: dict[str, Gap] = Field(default_factory=dict)
     withheld: str | None = None
     """Why there are no estimates, and what to do about it."""
     notes: list[str] = Field(default_factory=list)
     """Warnings about the target itself, whichever model is used."""
+    wrong_labels: int = 0
+    audit: str | None = None
+    """That number, in a sentence."""
 
 
 class Verdicts(Record):
@@ -88,7 +112,9 @@ class Result:
 
     @property
     def warnings(self) -> list[str]:
-        return self.verdict.warnings[self.run.method]
+        """Without the advice to label a sample, where held-out images have measured the model."""
+        warnings = self.verdict.warnings[self.run.method]
+        return [w.replace(LABEL_A_SAMPLE, "") if self.evaluation.held_out else w for w in warnings]
 
     @property
     def label_free(self) -> LabelFreeScores:
@@ -101,7 +127,10 @@ class Result:
     @property
     def estimate(self) -> Estimate | None:
         """From a labelled sample if the target has one, and otherwise without labels."""
-        return self.evaluation.from_sample or self.verdict.estimates.get(self.run.method)
+        sample, gap = self.evaluation.from_sample, self.verdict.gaps.get(self.run.method)
+        if sample and gap:
+            return sample.less(gap)
+        return sample or self.verdict.estimates.get(self.run.method)
 
     @property
     def metrics(self) -> dict[str, float]:

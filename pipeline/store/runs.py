@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from pcam.errors import UserError
 from pcam.judging.seen_images import SeenImages
@@ -32,6 +32,8 @@ class RunOrigin(Record):
 class RunRecord(RunOrigin):
     steps: int
     kept: int
+    seconds: float = 0.0
+    """Of training."""
 
 
 class LiveHeader(Record):
@@ -75,7 +77,7 @@ class Predictions(Table):
 class ModelFacts(Record):
     """The part of a model's card that can be read without torch."""
 
-    VERSION = 2
+    VERSION = 3
 
     class Crop(Record):
         centre_crop: float
@@ -89,6 +91,8 @@ class ModelFacts(Record):
         left_out_score: float | None = None
 
     method: str
+    architecture: JsonValue = None
+    """None for frozen teachers."""
     classes: list[str]
     preprocessing: Crop
     provenance: Provenance

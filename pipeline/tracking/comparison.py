@@ -11,13 +11,15 @@ from .accepted_text import as_name
 
 SETTINGS, DVC_EXPERIMENT, FIRST_SEED = "settings", "dvc_experiment", "first_seed"
 """Tags of a run."""
+MARK = "✓ "
+"""Before the name of each task's recommended run."""
 OVER_SEEDS = ("mean/", "sd/")
 """How the names of the metrics over seeds start."""
 VIEW_TAG = "mlflow.sharedViewState.pcam"
 """The tag of the experiment in which MLflow's pages keep a saved view."""
 VIEW_PAGE = "#/experiments/{experiment}/runs?workflowType=machine_learning&viewStateShareKey=pcam"
 
-_FIGURES = ("accuracy", "held_out/accuracy", "estimated_accuracy", "label_free/score")
+_FIGURES = ("held_out/accuracy", "accuracy", "estimated_accuracy", "label_free/score")
 """The most trustworthy first."""
 _PARAMETER_COLUMNS = 4
 _NAME_COLUMN = "attributes.`Run Name`"
@@ -25,7 +27,7 @@ _NAME_COLUMN = "attributes.`Run Name`"
 Values = Mapping[str, float]
 FIRST = "first"
 """In the place of the changes, for the settings that the others are compared with."""
-_SHOWN, _LONGEST_VALUE, _LONGEST_NAME = 3, 24, 250
+_SHOWN, _LONGEST_VALUE, _LONGEST_NAME = 3, 24, 250 - len(MARK)
 
 
 def over_seeds(seeds: Sequence[Values]) -> dict[str, float]:

@@ -12,8 +12,8 @@ from pcam.hashing import digest, file_hash
 from ..store import layout
 from ..store.layout import Run
 from ..store.params import all_runs
-from ..store.remarks import estimate_remark, scope_remark
-from ..store.results import EVALUATION_FILE, Result, is_finished, read_results
+from ..store.remarks import accuracy_remarks, scope_remark
+from ..store.results import EVALUATION_FILE, Answers, Result, is_finished, read_results
 from ..store.runs import RUN_FILE, ModelFacts
 from .comparison import over_seeds
 from .failures import explain, may_pass, without_passwords
@@ -43,7 +43,9 @@ def publish(params: Mapping[str, Any]) -> str:
             _set_means(tracker, results, run_ids)
             page = tracker.save_view()
             left_out = not all(map(tracker.takes_images, run_ids.values()))
-            best = (r.run for r in results if r.recommended and r.run.seed == first_seed)
+            best = [r.run for r in results if r.recommended and r.run.seed == first_seed]
+            for run in best:
+                tracker.mark(run, run_ids[run])
             aliases = _register(tracker, {run: run_ids[run] for run in best}, where)
     except Exception as error:  # MLflow passes on the errors of HTTP, SQL and artifact stores
         raise UserError(
@@ -52,7 +54,7 @@ def publish(params: Mapping[str, Any]) -> str:
         ) from None
     counts = f"MLflow has {len(results)} runs of this workspace, {sent} of them just sent"
     lines = [f"{counts}, at {where}.", *[_IMAGES_LEFT_OUT] * left_out]
-    lines += [f"Recommended: {each}" for each in aliases]
+    lines += aliases
     if where.startswith("http"):
         lines.append(f"Best settings: {where.rstrip('/')}/{page}")
     elif where == _OWN:
@@ -75,7 +77,8 @@ def _register(tracker: Tracker, run_ids: Mapping[Run, str], where: str) -> list[
     aliases = []
     for run, run_id in run_ids.items():
         try:
-            aliases.append(tracker.recommend(run, run_id))
+            address, *remarks = tracker.recommend(run, run_id)
+            aliases += [f"Recommended: {address}", *remarks]
         except Exception as error:
             if may_pass(error):
                 raise
@@ -112,7 +115,7 @@ def _send(tracker: Tracker, run_id: str, result: Result, illustrated_seed: int) 
         tracker.add_points(run_id, result.points())
     if before is None or refinished:
         tracker.add_model(run_id, run.model)
-    files = [run.record / RUN_FILE, run.evaluation / EVALUATION_FILE]
+    files = [run.record / RUN_FILE, run.evaluation / EVALUATION_FILE, Answers(run.evaluation).file]
     if result.recommended:
         files += [layout.RESULTS, layout.REPORTS / "index.html"]
     tracker.add_files(run_id, [file for file in files if file.exists()])
@@ -122,14 +125,14 @@ def _send(tracker: Tracker, run_id: str, result: Result, illustrated_seed: int) 
         "warnings": " ".join([*result.verdict.notes, *result.warnings])[:5000] or "none",
         "mlflow.note.content": description(result),
     }
-    tracker.finish(run_id, result.record.steps, result.metrics, tags, edition)
+    tracker.finish(run_id, result.record.seconds, result.metrics, tags, edition)
     return True
 
 
 def description(result: Result) -> str:
     verdict = result.verdict
-    remarks = [verdict.reason, verdict.close_call] if result.recommended else []
-    remarks += [estimate_remark(result), scope_remark(result)]
+    remarks = [verdict.reason if result.recommended else None]
+    remarks += [*accuracy_remarks(result), scope_remark(result)]
     remarks += [f"Warning: {text}" for text in (*verdict.notes, *result.warnings)]
     # It is Markdown, and class names must stay text.
     return re.sub(r"([\\`*_\[\]<>!#|])", r"\\\1", "\n\n".join(filter(None, remarks)))[:5000]

@@ -34,6 +34,7 @@ from .accepted_text import as_key, as_name, as_parameters, as_value
 from .comparison import (
     DVC_EXPERIMENT,
     FIRST_SEED,
+    MARK,
     OVER_SEEDS,
     SETTINGS,
     VIEW_PAGE,
@@ -122,7 +123,9 @@ class Tracker:
         tags |= {_KEY: key, SETTINGS: changed}
         if experiment := os.environ.get("DVC_EXP_NAME"):
             tags[DVC_EXPERIMENT] = as_value(experiment)
-        name = run_name(run, changed, {each.info.run_name for each in earlier})
+        name = run_name(
+            run, changed, {(each.info.run_name or "").removeprefix(MARK) for each in earlier}
+        )
         return self._client.create_run(self._experiment, tags=tags, run_name=name)
 
     def _search(self, tags: Mapping[str, str]) -> list[Run]:
@@ -213,26 +216,41 @@ class Tracker:
             self._client.set_experiment_tag(self._experiment, VIEW_TAG, view)
         return VIEW_PAGE.format(experiment=self._experiment)
 
-    def recommend(self, run: layout.Run, run_id: str) -> str:
-        """Puts the task's alias on this run's model, and returns the alias's address."""
-        return recommend(self._client, model_name(self._client, self._name, run), run_id, run.title)
+    def recommend(self, run: layout.Run, run_id: str) -> list[str]:
+        return recommend(self._client, model_name(self._client, self._name, run), run, run_id)
+
+    def mark(self, run: layout.Run, run_id: str) -> None:
+        """Marks this run's name, and that of no other run of its task."""
+        task = {"task": f"{run.source} to {run.target}"}
+        for each in (found.info for found in self._search(task)):
+            name = MARK * (each.run_id == run_id) + (each.run_name or "").removeprefix(MARK)
+            if name != each.run_name:
+                self._client.update_run(each.run_id, name=name)
 
     def finish(
         self,
         run_id: str,
-        step: int,
+        seconds: float,
         metrics: Mapping[str, float],
         tags: Mapping[str, str],
         edition: str,
     ) -> None:
-        """Final figures can be revised, as when labels or other candidates are added."""
-        before, now = self._client.get_run(run_id).data.metrics, int(time.time() * 1000)
+        """Final figures can be revised, as when labels or other candidates are added.
+
+        MLflow draws a bar only for a metric that stays at step 0.
+        """
+        run, now = self._client.get_run(run_id), int(time.time() * 1000)
+        before = run.data.metrics
+        changed = {k: v for k, v in metrics.items() if before.get(k) != v}
+        # MLflow shows the value of the highest step, which in an earlier release's run is not 0.
+        histories = {k: self._client.get_metric_history(run_id, k) for k in changed if k in before}
+        steps = {k: max(each.step for each in history) for k, history in histories.items()}
         self._client.log_batch(
             run_id,
-            metrics=[Metric(k, v, now, step) for k, v in metrics.items() if before.get(k) != v],
+            metrics=[Metric(k, v, now, steps.get(k, 0)) for k, v in changed.items()],
             tags=[RunTag(k, as_value(v)) for k, v in {**tags, _PUBLISHED: edition}.items()],
         )
-        self._client.set_terminated(run_id)
+        self._client.set_terminated(run_id, end_time=run.info.start_time + round(1000 * seconds))
 
 
 def artifact_folder() -> Path:

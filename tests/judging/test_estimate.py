@@ -3,7 +3,13 @@ import pytest
 import torch
 from scipy.stats import binomtest
 
-from pcam.judging.estimate import estimate_from_sample, estimate_from_teachers, why_withheld
+from pcam.judging.estimate import (
+    estimate_from_labellers,
+    estimate_from_sample,
+    gap_to_new,
+    why_doubtful,
+    why_withheld,
+)
 from pcam.judging.metrics import Finding
 from pcam.judging.scoring import score, true_numbers
 from pcam.judging.wording import sentence
@@ -21,33 +27,42 @@ def withheld_message(seen, labels_given=False):
     return sentence(Finding("withheld", cause=cause, labels_given=labels_given))
 
 
-def test_the_estimate_is_the_teachers_mean_belief_and_dissent_widens_it():
-    labels = (np.arange(100) < 25).astype(int)
-    calm, split = (estimate_from_teachers(beliefs(dissent=each), labels) for each in (0, 0.3))
-    assert calm.accuracy == pytest.approx(75 * 0.9 + 25 * 0.1)
-    assert split.low < calm.low < calm.accuracy < calm.high < split.high
+def test_the_estimate_is_the_mean_belief_in_the_answers_on_unseen_images():
+    answers, unseen = (np.arange(100) < 5).astype(int), np.arange(100) < 20
+    found = estimate_from_labellers(beliefs(), answers, unseen)
+    assert found.accuracy == pytest.approx(75 * 0.9 + 25 * 0.1)
+    assert gap_to_new(beliefs(), answers, unseen).points == pytest.approx(86 - 70)
+
+
+def test_doubt_and_few_unseen_images_widen_the_range():
+    def below(certainty, count):
+        found = estimate_from_labellers(
+            beliefs(certainty), np.zeros(100, int), np.arange(100) < count
+        )
+        return found.accuracy - found.low
+
+    assert below(0.9, 100) < min(below(0.7, 100), below(0.9, 10))
 
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [({"certainty": 0.7}, "70% sure"), ({"dissent": 0.5}, "disagree"), ({"images": 0}, "too few")],
 )
-def test_an_estimate_is_withheld_with_its_cause(changes, cause):
-    assert why_withheld(beliefs()) is None
-    assert cause in sentence(why_withheld(beliefs(**changes)))
+def test_the_labellers_are_doubted_with_a_cause(changes, cause):
+    assert why_doubtful(beliefs()) is None
+    assert cause in sentence(why_doubtful(beliefs(**changes)))
 
 
-@pytest.mark.parametrize("seen", [beliefs(certainty=0.7), beliefs(images=5), None])
+@pytest.mark.parametrize("seen", [beliefs(images=5), None])
 def test_one_who_gave_no_labels_is_asked_for_some(seen):
     assert withheld_message(seen).endswith(". Label some images.")
 
 
-def test_a_labeller_that_taught_itself_vouches_for_no_accuracy():
-    assert why_withheld(beliefs()) is None
-    assert "taught itself" in sentence(why_withheld(beliefs(), trained_leads=True))
+def test_a_labeller_that_taught_itself_is_doubted():
+    assert "taught itself" in sentence(why_doubtful(beliefs(), trained_leads=True))
 
 
-@pytest.mark.parametrize("seen", [beliefs(certainty=0.7), beliefs(images=5), None])
+@pytest.mark.parametrize("seen", [beliefs(images=5), None])
 def test_one_who_gave_labels_is_asked_only_for_a_random_sample(seen):
     assert withheld_message(seen, labels_given=True).endswith("a random sample.")
 

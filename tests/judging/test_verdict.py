@@ -10,7 +10,6 @@ from pcam.data.views import Preprocessing
 from pcam.encoders.reference import ReferenceFeatures
 from pcam.judging.harm import in_shares
 from pcam.judging.label_free import Candidate, Judge, Scores
-from pcam.judging.metrics import Cost
 from pcam.judging.verdict import TeachersLabels, decide
 from pcam.judging.wording import sentence
 from pcam.labelling.pseudo_labels import PseudoLabels
@@ -34,16 +33,15 @@ def worded(*arguments, **options):
         reason=sentence(found.reason),
         scores={n: {"score": e.score, **e._asdict()} for n, e in found.scores.items()},
         warnings={name: [*map(sentence, each)] for name, each in found.warnings.items()},
-        close_call=found.close_call and sentence(found.close_call),
     )
 
 
-def verdict(target=None, costs=None, **labels):
+def verdict(target=None, small=(), **labels):
     target = features(1, shift=1) if target is None else target
     candidates = {
         k: Candidate(v, target) for k, v in ({"source_only": mistaken(4)} | labels).items()
     }
-    return worded(Judge(features(0), TRUTH, candidates["source_only"]), candidates, CLASSES, costs)
+    return worded(Judge(features(0), TRUTH, candidates["source_only"]), candidates, CLASSES, small)
 
 
 def test_the_more_accurate_model_is_recommended_without_warnings():
@@ -61,27 +59,9 @@ def test_the_more_accurate_model_is_recommended_without_warnings():
     )
 
 
-def test_a_close_call_is_said_and_the_cheaper_model_named():
-    costs = {
-        "source_only": Cost(megabytes=1, milliseconds=1),
-        "large": Cost(megabytes=700, milliseconds=800),
-        "small": Cost(megabytes=87, milliseconds=40),
-    }
-    found = verdict(costs=costs, large=TRUTH, small=TRUTH)
-    assert found.close_call == (
-        "The scores cannot tell large from small on these images. None of them is cheaper than "
-        "small (87.0 MB, 40.0 ms an image)."
-    )
-    assert verdict(costs=costs, large=TRUTH, small=mistaken(10)).close_call is None
-
-
-def test_noise_in_the_timing_does_not_decide_which_is_cheaper():
-    costs = {
-        "source_only": Cost(megabytes=1, milliseconds=1),
-        "one": Cost(megabytes=87, milliseconds=45),
-        "other": Cost(megabytes=87.1, milliseconds=40),
-    }
-    assert "cheaper than one" in verdict(costs=costs, one=TRUTH, other=TRUTH).close_call
+def test_the_best_small_model_is_named_beside_a_large_one():
+    found = verdict(small=["source_only", "fair"], large=TRUTH, fair=mistaken(10))
+    assert (found.recommended, found.best_small) == ("large", "fair")
 
 
 def test_swapped_classes_cluster_perfectly_and_are_vetoed():
@@ -180,15 +160,25 @@ def test_clusters_that_favour_the_source_model_do_not_veto_the_teachers(truth, c
 )
 def test_a_student_wins_only_where_sure_teachers_are_surer_of_its_crops(whole, cropped, winner):
     labels = {"source_only": mistaken(4), "pcam": TRUTH, "teacher": mistaken(10)}
-    costs = {
-        "source_only": Cost(megabytes=87, milliseconds=15),
-        "pcam": Cost(megabytes=87, milliseconds=15),
-        "teacher": Cost(megabytes=700, milliseconds=400),
-    }
     own = {"pcam": beliefs(TRUTH, cropped)}
-    found = with_teachers(TRUTH, labels, beliefs(mistaken(10), whole), own, costs=costs)
+    found = with_teachers(TRUTH, labels, beliefs(mistaken(10), whole), own)
     assert found.recommended == winner
-    assert ("cheaper than pcam" in str(found.close_call)) == (cropped == 0.91)
+
+
+def test_a_student_that_knows_its_target_by_heart_loses_on_the_images_set_aside():
+    aside = np.arange(100) % 5 == 0
+    labels = {"source_only": mistaken(2), "by_heart": mistaken(10), "sound": TRUTH.copy()}
+    labels["sound"][1::5] = 0
+    candidates = {name: Candidate(each, features(1)) for name, each in labels.items()}
+    judge, taught = (
+        Judge(features(0), TRUTH, candidates["source_only"]),
+        TeachersLabels(beliefs(TRUTH), {}),
+    )
+    assert decide(judge, candidates, CLASSES, taught=taught).recommended == "by_heart"
+    assert (
+        decide(judge, candidates, CLASSES, taught=taught._replace(unseen=aside)).recommended
+        == "sound"
+    )
 
 
 def test_a_student_that_has_strayed_from_the_teachers_is_named():

@@ -60,6 +60,7 @@ def test_figures_need_labels_only_for_accuracy(workspace):
         *("Features of the source model", "Features after adaptation", "Where it looks"),
         *("Pairs after cropping", "Kept pairs", "Rejected pairs", "The least confident images"),
         *("Transferability", "Transferability graph", "What to do next", "Why this model"),
+        "What to worry about",
     }
 
 

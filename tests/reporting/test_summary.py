@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pcam.judging.scoring import score
+from pcam.judging.wording import LABEL_A_SAMPLE
 from pipeline.process.reproducing import without_advice
 from pipeline.reporting import pages
 from pipeline.reporting.paper_tables import class_accuracies, paper_tables
@@ -36,8 +37,7 @@ def results(target=(None, None), held_out=(None, None), seed=0, verdict=(), **ev
         recommended="pcam",
         reason="Its clusters.",
         scores=dict.fromkeys(METHODS, label_free),
-        warnings=dict.fromkeys(METHODS, ()),
-        **dict(verdict),
+        **{"warnings": dict.fromkeys(METHODS, ())} | dict(verdict),
     )
     evaluation |= {"classes": ["x", "y"], "rounds": {"accuracy": [1], "mean_class_accuracy": [1]}}
     return [
@@ -65,14 +65,14 @@ def shown(tmp_path, monkeypatch):
 def test_the_page_opens_with_the_model_its_estimate_and_the_next_steps(shown):
     text, page = shown(results(verdict={"estimates": dict.fromkeys(METHODS, ESTIMATE)}))
     assert text.count("88.0 (80.0 to 93.0)") == 2
-    assert "rule of thumb" in text
+    assert "9 of 10 tasks" in text
     assert not re.search("class mean|H-score|held-out|95%", text)
     assert max(map(len, text.splitlines())) <= 100
     order = [
         *(
             "Use pcam",
             "88.0% (80.0 to 93.0)",
-            "rule of thumb",
+            "9 of 10 tasks",
             "pcam predict out/models/a/b/pcam/0",
         ),
         *("--out labels.csv", "--target-labels labels.csv", "--random", "pcam evaluate", "Results"),
@@ -125,8 +125,8 @@ def test_foreign_images_give_both_accuracies_and_the_h_score(shown, tmp_path):
     assert "88.0% (80.0 to 93.0)" in description(made[1])
     write_results(tmp_path / "results.csv", made)
     assert [list(row.values())[8:] for row in read_rows(tmp_path / "results.csv")] == [
-        ["", "", "", "0.00"],
-        ["88.00", "80.00", "93.00", "89.80"],
+        ["", "", "", "0.00", "", "", ""],
+        ["88.00", "80.00", "93.00", "89.80", "", "", ""],
     ]
 
 
@@ -140,6 +140,40 @@ def test_held_out_labels_alone_are_an_accuracy(shown, tmp_path):
     write_metrics(tmp_path / "metrics.json", made)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert metrics["a_to_b"]["pcam"] == {"seed0": {"held_out/accuracy": 75}}
+
+
+def test_the_box_answers_with_new_images_its_own_cost_and_the_best_small_model(shown, tmp_path):
+    costs = [{"megabytes": 86, "milliseconds": 30}, {"megabytes": 718, "milliseconds": 500}]
+    verdict = {
+        "estimates": dict.fromkeys(METHODS, ESTIMATE),
+        "costs": dict(zip(METHODS, costs, strict=True)),
+        "best_small": "source_only",
+        "warnings": {"source_only": [], "pcam": [f"It is uncertain.{LABEL_A_SAMPLE}"]},
+        "audit": "8 labels look wrong.",
+    }
+    made = results([scores(99, 1)] * 2, [scores(14, 6), scores(15, 5)], verdict=verdict)
+    text, page = shown(made)
+    order = [
+        *("75.0% of the 20 held-out", "99.0% of the 100 labelled target", "718.0 MB, and 500.0 ms"),
+        *("small model is source_only, with 70.0%", "86.0 MB", "It is uncertain.", "8 labels look"),
+    ]
+    assert sorted(order, key=page.index) == order
+    assert re.search(r"pcam +75.0 .+ 88.0 .+ 99.0", text)
+    assert "random sample" not in text + page
+    assert "random sample" in shown(results(verdict=verdict))[0]
+    write_results(tmp_path / "results.csv", made)
+    assert [*read_rows(tmp_path / "results.csv")[1].items()][-3:] == [
+        *(("held_out_accuracy", "75.00"), ("megabytes", "718.00"), ("milliseconds", "500.00"))
+    ]
+
+
+def test_a_sample_of_a_students_own_target_is_lowered_by_its_gap_to_new_images():
+    gaps = {"pcam": {"points": 6, "margin": 6}}
+    plain, student = results([scores(22, 3)] * 2, from_sample=ESTIMATE, verdict={"gaps": gaps})
+    assert dict(plain.estimate) == ESTIMATE
+    assert dict(student.estimate) == pytest.approx(
+        {"accuracy": 82, "low": 72, "high": 82 + 61**0.5}
+    )
 
 
 @pytest.mark.parametrize("split", ["target", "held_out"])

@@ -4,7 +4,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch.nn import functional as F
 
-from pcam.labelling.linear import EncoderFeatures, probe, trust_in_names
+from pcam.labelling.linear import EncoderFeatures, Head, by_evidence, probe, trust_in_names
 from pcam.labelling.teacher_head import fit_heads
 from tests.tiny import assert_close, table_of
 
@@ -71,3 +71,12 @@ def test_clusters_that_are_no_classes_do_not_overturn_sure_probes():
         fit_heads([evidence], table_of(labels, 24)).adapted(target).argmax(dim=1).tolist()
         == labels.tolist()
     )
+
+
+def test_a_probe_counts_by_what_each_class_had_to_learn_from():
+    head, typical = Head(torch.eye(3), torch.zeros(3)), torch.tensor([4.0, 4, -2])
+    assert_close(by_evidence(head, torch.tensor([6, 50, 9]), typical), head)
+    weight, bias = by_evidence(head, torch.tensor([6, 50, 1]), typical)
+    scale, mean = (3 / (1 + 1 + 6)) ** 0.5, (4 + 4 - 2 / 6) / (2 + 1 / 6)
+    assert_close(weight, scale * torch.eye(3))
+    assert_close(bias, torch.tensor([0, 0, scale * 5 / 6 * (mean + 2)]))

@@ -93,7 +93,7 @@ def test_the_head_start_is_a_logistic_regression_on_both_domains(family):
         for name, parameter in vit.named_parameters():
             parameter *= not name.startswith("head")
         source, target = (whole_images(*run_vit(vit, each)) for each in images.chunk(2))
-    start_head(vit, source, labels[:30], target, labels[30:])
+    start_head(vit, table_of(labels[:30], 30), source, target, labels[30:])
     features = torch.cat([source.features, target.features]).double()
     features /= features.norm(dim=1).mean()
     fitted = LogisticRegression(C=1 / (60 * 1e-4), tol=1e-9, max_iter=5000).fit(features, labels)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pcam.data.batches import Batch, RoundData, Task
-from pcam.data.image_table import Rows
+from pcam.data.image_table import NO_LABEL
 from pcam.data.loading import Loader
 from pcam.labelling.propagation import among_neighbours
 from pcam.methods.base import Inference, Method, MethodSettings, both_domains
@@ -46,17 +46,15 @@ class SelfTaught(Method):
         stage = (float(self.progress) - _SOURCE_ALONE) / (1 - _SOURCE_ALONE)
         if stage < 0:
             return previous
-        rows, pull = task.table.adapted_on, _FIRST_PULL + stage * (_LAST_PULL - _FIRST_PULL)
+        rows, pull = task.table.trained_on, _FIRST_PULL + stage * (_LAST_PULL - _FIRST_PULL)
         chances = target.probabilities[rows]
         # A class that the source alone hardly finds gets its chance. Later, the target's shares
         # are left nearly as the model sees them.
         chances = F.normalize(chances / (chances.mean(dim=0) + 1e-6) ** pull, p=1, dim=1)
         chances = among_neighbours(target.features[rows], chances)
 
-        def guess(_: Rows) -> Tensor:
-            return chances.argmax(dim=1)
-
-        labels = task.table.complete(guess)
+        labels = task.table.target_labels.clone()
+        labels[rows] = torch.where(labels[rows] == NO_LABEL, chances.argmax(dim=1), labels[rows])
         sureness = chances.gather(1, labels[rows, None])[:, 0]
         kept = rows[surest(labels[rows], sureness, _FIRST_KEPT + stage * (1 - _FIRST_KEPT))]
         drawn = kept[evened(labels[kept], 0.5)]

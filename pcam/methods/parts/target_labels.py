@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from pcam import ranks
 from pcam.data.batches import LabelledFeatures, RoundData, Task
-from pcam.data.image_table import FOREIGN
+from pcam.data.image_table import ImageTable
 from pcam.data.loading import Loader
 from pcam.labelling.linear import fit_change
 from pcam.labelling.refining import LabelSettings, class_labels
@@ -21,7 +21,7 @@ def first_labels(method: Method, task: Task, loader: Loader, settings: LabelSett
     labels = class_labels(task.teachers(None, None)[1], task.table, settings)
     if not task.renews_labels:
         source, target = (method.predict_domain(e, loader) for e in (task.source, task.target))
-        start_head(method.vit, source, task.source_labels, target, labels)
+        start_head(method.vit, task.table, source, target, labels)
     return RoundData(pseudo_labels=labels)
 
 
@@ -54,20 +54,21 @@ def own_view(
 
 def start_head(
     vit: VisionTransformer,
+    table: ImageTable,
     source: Inference,
-    source_labels: Tensor,
     target: Inference,
     pseudo_labels: Tensor,
 ) -> None:
     """Fits the head to the labels, which a short training would spend most of its steps on."""
     if not all(isinstance(head, nn.Linear) for head in heads(vit)):
         return
-    features = torch.cat([source.features, target.features]).float()
-    logits = torch.cat([source.logits, target.logits])
-    labels = torch.cat([source_labels, pseudo_labels])
+    rows = table.trained_on
+    features = torch.cat([source.features, target.features[rows]]).float()
+    logits = torch.cat([source.logits, target.logits[rows]])
+    labels = torch.cat([table.known_labels, pseudo_labels[rows]])
     length = features.norm(dim=1).mean()  # the penalty suits unit features
     change = ranks.from_first(
-        fit_change(features / length, logits, labels.clamp(min=0), (labels != FOREIGN).float())
+        fit_change(features / length, logits, labels, torch.ones(len(labels)))
     )
     for head in heads(vit):  # a distilled ViT averages two heads, and their features too
         assert isinstance(head, nn.Linear)

@@ -16,10 +16,12 @@ from .outputs import RunOutputs, TaskOutputs, spread
 
 _POINTS_A_DOMAIN = 160
 _BY_ROUND = {
-    "label_free_score": "label-free score",
-    "prediction_churn": "predictions changed",
-    "pair_coverage": "target paired",
-    "foreground_rate/target": "area kept",
+    "prediction_churn": ("predictions changed", "the share of answers unlike the round before's"),
+    "pair_coverage": (
+        "target paired",
+        "the share of the target's training images that have a pair",
+    ),
+    "foreground_rate/target": ("area kept", "the mean share of a target image that its crop keeps"),
 }
 
 
@@ -35,10 +37,10 @@ def training_charts(outputs: RunOutputs) -> Iterator[Chart]:
     if shown := [name for name in _BY_ROUND if name in outputs.curves]:
         axes = new_axes()
         # Open markers of different shapes, as two curves often coincide at 1.
-        for name, style in zip(shown, ("o-", "^-", "s-", "x:"), strict=False):
-            axes.plot(*outputs.curves[name], style, label=_BY_ROUND[name], fillstyle="none")
+        for name, style in zip(shown, ("o-", "^-", "s-"), strict=False):
+            axes.plot(*outputs.curves[name], style, label=_BY_ROUND[name][0], fillstyle="none")
         axes.set_xlabel("step")
-        note = "Measured without target labels. A score below 0 is a veto."
+        note = " ".join('The line "{}" is {}.'.format(*_BY_ROUND[name]) for name in shown)
         yield Chart("rounds", "Round by round", note, finish(axes, columns=2))
 
 
@@ -80,11 +82,11 @@ def _tsne(source: np.ndarray, target: np.ndarray) -> bytes:
 
 
 def confidence_charts(evaluation: Evaluation) -> Iterator[Chart]:
-    scores = evaluation.target or evaluation.held_out
+    scores = evaluation.held_out or evaluation.target
     if scores is None or not scores.reliability:
         return
     said, right, counts = zip(*scores.reliability, strict=True)
-    images = f"{sum(counts)} {'labelled target' if evaluation.target else 'held-out'} images"
+    images = f"{sum(counts)} {'held-out' if evaluation.held_out else 'labelled target'} images"
     if scores.foreign:
         images += ", with" if sum(counts) > scores.images else ", without"
         images += " those of no source class"

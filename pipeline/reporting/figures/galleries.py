@@ -61,18 +61,15 @@ def galleries(outputs: RunOutputs) -> Iterator[Gallery]:
 
 
 def _foreign(outputs: RunOutputs) -> Iterator[Gallery]:
-    task, pseudo = outputs.task, outputs.task.pseudo_labels
+    task, rows = outputs.task, np.flatnonzero(outputs.foreign)
+    if not len(rows):
+        return
     if outputs.probabilities.shape[1] > len(task.classes):
-        marked = outputs.predicted == len(task.classes)
         title, note = "Images called unknown", "This model calls {} of the {} images unknown."
-    elif pseudo:
-        marked, title = pseudo.suspects.numpy(), "Images that seem to be of no class"
+    else:
+        title = "Images that seem to be of no class"
         note = "The teachers doubt that {} of the {} images are of any class. This model cannot "
         note += "say unknown, so it gives each of them a class."
-    else:
-        return
-    if not len(rows := np.flatnonzero(marked)):
-        return
     groups = groups_of(task.target.reference[rows])
     cards = [
         _card(
@@ -82,7 +79,7 @@ def _foreign(outputs: RunOutputs) -> Iterator[Gallery]:
         )
         for number, group in enumerate(groups, start=1)
     ]
-    note = note.format(len(rows), len(marked))
+    note = note.format(len(rows), len(outputs.foreign))
     yield Gallery(title, f"{note} Like images are grouped, and the most typical are shown.", cards)
 
 

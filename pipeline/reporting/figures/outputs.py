@@ -77,6 +77,14 @@ class RunOutputs:
         return self.probabilities.argmax(axis=1)
 
     @cached_property
+    def foreign(self) -> np.ndarray:
+        """What it calls unknown, or what the teachers suspect if it cannot say that."""
+        classes, pseudo = len(self.task.classes), self.task.pseudo_labels
+        if pseudo and self.probabilities.shape[1] == classes:
+            return pseudo.suspects.numpy()
+        return self.predicted == classes
+
+    @cached_property
     def truth(self) -> np.ndarray:
         """As it is scored: an image that was trained on has no label."""
         seen = ModelFacts.of(self.run.model).seen_images

@@ -57,8 +57,12 @@ class Resumable(ExitStack):
 
     def write_record(self, folder: Path, model: Classifier) -> None:
         trainer = self.trainer
-        steps, kept = (trainer.total, trainer.kept_step) if trainer else (0, 0)
-        RunRecord(**model.card.provenance, steps=steps, kept=kept).write(folder / RUN_FILE)
+        steps, kept, took = (
+            (trainer.total, trainer.kept_step, trainer.seconds) if trainer else (0, 0, 0)
+        )
+        RunRecord(**model.card.provenance, steps=steps, kept=kept, seconds=took).write(
+            folder / RUN_FILE
+        )
         points = trainer.curves.points if trainer else []
         columns = {"step": int, "name": str, "value": float}
         Curves.write(

@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from safetensors.torch import load_file
 
@@ -11,9 +12,9 @@ from pcam.encoders.backbone import Backbone, BackboneCard
 from pcam.encoders.reference import ReferenceSettings
 from pcam.files import read_json
 
-from ...store import layout
-from ...store.domains import Files, Images, given_images, label_names
-from ...store.stage import Stage
+from . import layout
+from .domains import Files, Images, given_images, label_names
+from .stage import Stage
 
 
 def read_images(stage: Stage, domain: str, section: str = "domains") -> ImageSet:
@@ -24,11 +25,12 @@ def read_images(stage: Stage, domain: str, section: str = "domains") -> ImageSet
 
 
 def read_image_table(
-    stage: Stage, source: str, target: str | None = None, unknown: bool = False
+    stage: Stage, source: str, target: str | None = None, **options: Any
 ) -> ImageTable:
+    """`options` are those of `ImageTable.of`."""
     index, unlabelled = layout.index(source), read_images(stage, target) if target else None
     names, given = label_names(stage, index), given_images(index)
-    return ImageTable.of(read_images(stage, source), names, unlabelled, given, unknown)
+    return ImageTable.of(read_images(stage, source), names, unlabelled, given, **options)
 
 
 def read_backbone(stage: Stage, folder: Path = layout.BACKBONE) -> Backbone:

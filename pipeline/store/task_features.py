@@ -8,13 +8,13 @@ from pcam.encoders.settings import TeacherSettings
 from pcam.labelling.teachers import Teachers
 from pcam.steps.extract import DomainFeatures, SourceModelFeatures, TaskFeatures
 
-from ...store import layout
-from ...store.features import SourceFeatures, TargetFeatures
-from ...store.plans import LabellingPlan
-from ...store.stage import Stage
-from ...store.tables import Table
-from ...store.teachers import read_features
+from . import layout
+from .features import SourceFeatures, TargetFeatures
 from .inputs import read_image_table
+from .plans import LabellingPlan
+from .stage import Stage
+from .tables import Table
+from .teachers import read_features
 
 
 class _Tensors:
@@ -28,7 +28,8 @@ class _Tensors:
 
 
 def read_task(stage: Stage, run: layout.Run, plan: LabellingPlan) -> TaskFeatures:
-    table, teachers = read_image_table(stage, run.source, run.target, plan.unknown), None
+    options = plan.model_dump(include={"unknown", "set_aside", "known_loss"})
+    table, teachers = read_image_table(stage, run.source, run.target, **options), None
     folder = stage.input(layout.features(run.source, run.target, run.seed))
     tables = (SourceFeatures(folder), TargetFeatures(folder))
     extracted = SourceModelFeatures(*(cast(DomainFeatures, _Tensors(each)) for each in tables))
