@@ -69,7 +69,7 @@ def test_loading_leaves_the_random_state_alone(folder):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"format_version": 3}, "format_version 3.*Upgrade pcam"),
+        ({"format_version": 4}, "format_version 4.*Upgrade pcam"),
         ({"format_version": "1"}, "no valid format_version"),
         ({"method": "os"}, "Unknown method"),
         ({"classes": ["a", "b"]}, "not the one that model.json describes"),

@@ -121,16 +121,23 @@ class ImageTable:
         return (self.target_labels != FOREIGN).nonzero()[:, 0]
 
     @cached_property
+    def share_drawn(self) -> float:
+        """`share_aside`, within the limits for a small target and a large one."""
+        count = len(set(self.target.hashes or ()))
+        return (
+            min(self.share_aside, _MOST_SET_ASIDE / count) if count >= _LEAST_TO_SPARE_SOME else 0
+        )
+
+    @cached_property
     def aside(self) -> Tensor:
         """Marks the target images on which no network trains, so that they stand for new ones.
 
         An image's hash decides. So its copies go with it, and as a target grows, no image that a
         model has trained on is set aside later.
         """
-        hashes = self.target.hashes or []
-        if (count := len(set(hashes))) < _LEAST_TO_SPARE_SOME or not self.share_aside:
+        if not (share := self.share_drawn):
             return torch.zeros(len(self.target), dtype=torch.bool)
-        share = min(self.share_aside, _MOST_SET_ASIDE / count)
+        hashes = self.target.hashes or []
         drawn = torch.tensor([int(each[-8:], 16) < share * 16**8 for each in hashes])
         return drawn & torch.tensor([each not in self._labelled_hashes for each in hashes])
 

@@ -6,6 +6,8 @@ GIVEN_IMAGES = "given_images"
 """In a card's provenance: the hashes of the target images whose labels it trained on."""
 SOURCE_IMAGES = "source_images"
 """In a card's provenance: the `short_hashes` of all that it trained on with a label."""
+SET_ASIDE = "set_aside"
+"""In a student's provenance: the share of the target that it did not train on."""
 
 # Among a million source images, one other in 300 million matches by chance.
 _DIGITS = 12

@@ -21,6 +21,7 @@ from pcam.encoders.teacher_features import canvas
 from pcam.explanations import Explanations
 from pcam.hashing import digest
 from pcam.judging.label_free import Candidate
+from pcam.judging.seen_images import SET_ASIDE
 from pcam.labelling.pseudo_labels import Labelling, PseudoLabels
 from pcam.labelling.teachers import LabelsInCrops
 from pcam.methods import BASELINE, NAMES, outside_address
@@ -240,6 +241,7 @@ def _card(
     data = source.provenance["data"] | {"target": digest(table.target.hashes)}
     origin = provenance(seed, parameters, data)
     origin["starting_weights"] = backbone.card.starting_weights
+    origin[SET_ASIDE] = table.share_drawn
     if recipe.base not in NAMES and not recipe.kind.predicts_as_plain_vit():
         origin[OWN_INFERENCE] = True
     return ModelCard(

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from pcam.encoders.backbone import resized
-from pcam.judging.seen_images import GIVEN_IMAGES, SOURCE_IMAGES
+from pcam.judging.seen_images import GIVEN_IMAGES, SET_ASIDE, SOURCE_IMAGES
 from pcam.methods.base import Method
 from pcam.model import Classifier
 
@@ -23,6 +23,8 @@ def take_over(model: Classifier, earlier: Classifier, given: Collection[str]) ->
         return "has other classes"
     if not set(given) >= set(theirs.provenance.get(GIVEN_IMAGES, ())):
         return "trained on the labels of images that would now be scored"
+    if theirs.provenance.get(SET_ASIDE, 0) < ours.provenance.get(SET_ASIDE, 0):
+        return "may have trained on the images that are now set aside"
     model.method.vit.load_state_dict(resized(earlier.method.vit, size).state_dict())
     ours.provenance["parameters"]["start_from"] = theirs.provenance.get("weights_sha256")
     ours.provenance[SOURCE_IMAGES] = theirs.provenance.get(SOURCE_IMAGES, "")

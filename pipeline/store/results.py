@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from pcam.hashing import digest, file_hash
 from pcam.judging.estimate import Estimate, Gap
@@ -71,6 +71,8 @@ class LabelFreeScores(Record):
 
 class Verdict(Record):
     """What `pcam.steps.judge` has found, in words."""
+
+    model_config = ConfigDict(extra="allow")  # so that an earlier release's is read whole
 
     recommended: str
     reason: str

@@ -14,7 +14,14 @@ from pcam.methods.parts.rollout_locator import RolloutLocator
 from pcam.methods.parts.target_labels import start_head
 from pcam.networks.blocks import run_vit
 from tests.methods import literal
-from tests.tiny import assert_close, random_images, tiny_architecture, tiny_batch, tiny_vit
+from tests.tiny import (
+    assert_close,
+    random_images,
+    table_of,
+    tiny_architecture,
+    tiny_batch,
+    tiny_vit,
+)
 from tests.toy import toy_classifier, toy_method, toy_trainer
 
 PRINTED = {"rollout": "cross", "rollout_of": "tokens", "box_rule": "every_patch", "min_box_side": 0}
@@ -103,7 +110,7 @@ def test_a_head_start_changes_the_logits_alike_behind_a_neck():
     seen = whole_images(*run_vit(plain, images))
     for vit in (plain, necked):
         before = vit(images)
-        start_head(vit, seen, labels, seen, labels)
+        start_head(vit, table_of(labels, len(labels)), seen, seen, labels)
         changes.append(vit(images) - before)
     assert_close(*changes)
 

@@ -88,7 +88,8 @@ def test_results_hold_each_method_and_one_recommendation(user):
     header = (user.workspace / "reports/results.csv").read_text().splitlines()[0]
     assert header == (
         "source,target,method,seed,accuracy,mean_class_accuracy,recommended,model,"
-        "estimated_accuracy,estimate_low,estimate_high,h_score"
+        "estimated_accuracy,estimate_low,estimate_high,h_score,"
+        "held_out_accuracy,megabytes,milliseconds"
     )
     assert list(user.rows) == list(TRAINED)
     assert Counter(row["recommended"] for row in user.rows.values()) == {

@@ -137,7 +137,7 @@ def test_names_say_what_differs_from_the_first_settings(workspace):
         "pcam [training.lr=0.2]",
         "pcam [training.lr=0.2] #2",
         "pcam [other target images]",
-        "pcam [training.a=1, training.b=...h/to/some/weights.bin, training.c=3, 1 more]",
+        "✓ pcam [training.a=1, training.b=...h/to/some/weights.bin, training.c=3, 1 more]",
     ]
     assert [run.data.tags["settings"] for run in runs[:2]] == ["first", "training.lr=0.2"]
 
@@ -306,7 +306,7 @@ def test_names_and_the_view_fit_their_columns(workspace, capsys):
     (experiment,) = client.search_experiments(filter_string="name LIKE 'eee%'")
     names = [run.info.run_name for run in runs_of(client, experiment.name)]
     assert [(len(name), name.rpartition(", ")[2]) for name in names[1:]] == [
-        (250, "seed 0"),
+        (248, "seed 0"),  # which leaves room for the mark
         (250, "seed 0 #2"),
     ]
     (model,) = client.search_registered_models()

@@ -172,7 +172,7 @@ def test_each_models_cost_is_reported(user):
         assert logged[method]["cost/megabytes"] == size
         shown = rf" {method} .* {size:.1f} +{logged[method]['cost/milliseconds']:.1f}\b"
         assert re.search(shown, summary)
-    assert "The scores cannot tell" in summary
+        assert float(row["megabytes"]) == pytest.approx(size, abs=0.006)
 
 
 def test_it_exports_without_the_teachers_folders(user, tmp_path):

@@ -151,5 +151,5 @@ def test_the_temperature_brings_the_mean_confidence_to_the_accuracy():
 def test_the_unknown_head_rejects_new_images_like_the_foreign_ones(classes):
     target = torch.arange(classes).repeat_interleave(20)
     known, seen, fresh = features(SOURCE, 0), *features(target.repeat(2), 1).chunk(2)
-    head = unknown_head(lambda: known, seen, target > 5)
+    head = unknown_head(known, seen, target > 5)
     assert (fresh @ torch.tensor(head.weight) + head.bias > 0).tolist() == (target > 5).tolist()

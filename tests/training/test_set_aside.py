@@ -10,8 +10,9 @@ from pcam.data.image_set import ImageSet
 from pcam.data.image_table import ImageTable
 from pcam.hashing import file_hash
 from pcam.methods.parts.self_taught import SelfTaught
+from pcam.steps.warm_start import take_over
 from tests.tiny import STEPPING, randomise, tiny_vit
-from tests.toy import toy_method, toy_trainer, write_domain
+from tests.toy import toy_classifier, toy_method, toy_trainer, write_domain
 
 
 def table_of(numbers, given=()):
@@ -60,3 +61,11 @@ def test_no_batch_holds_one(name, tmp_path, monkeypatch):
     assert len(aside) > 10
     assert not drawn & aside
     assert bool(drawn & set(target)) == method.uses_target
+
+
+@pytest.mark.parametrize(("before", "taken"), [({}, False), ({"set_aside": 0.2}, True)])
+def test_training_goes_on_only_from_a_model_that_left_them_aside_too(before, taken):
+    model, earlier = (toy_classifier(toy_method("tvt"), "tvt") for _ in range(2))
+    model.card.provenance.update(set_aside=0.2, parameters={})
+    earlier.card.provenance.update(before)
+    assert (take_over(model, earlier, ()) is None) == taken
