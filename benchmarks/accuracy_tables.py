@@ -13,9 +13,9 @@ from benchmarks.markdown import line
 from pcam.encoders.class_names import class_texts, name_weights
 from pcam.judging.scoring import true_numbers
 from pcam.labelling.linear import probe
-from pipeline.stages.parts.inputs import read_image_table
 from pipeline.store import layout
 from pipeline.store.domains import label_names
+from pipeline.store.inputs import read_image_table
 from pipeline.store.results import Result
 from pipeline.store.stage import Stage
 from pipeline.store.tables import read_table

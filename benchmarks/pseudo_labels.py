@@ -12,8 +12,8 @@ import torch
 
 from pcam.data.batches import LabelledFeatures
 from pcam.pairing import PairingSettings, make_pairs
-from pipeline.stages.parts.inputs import read_image_table
 from pipeline.store import layout
+from pipeline.store.inputs import read_image_table
 from pipeline.store.params import read_params
 from pipeline.store.stage import Stage
 from pipeline.store.tables import read_table

@@ -139,7 +139,7 @@ class ImageTable:
             return torch.zeros(len(self.target), dtype=torch.bool)
         hashes = self.target.hashes or []
         drawn = torch.tensor([int(each[-8:], 16) < share * 16**8 for each in hashes])
-        return drawn & torch.tensor([each not in self._labelled_hashes for each in hashes])
+        return drawn & self._unlabelled
 
     @cached_property
     def trained_on(self) -> Tensor:
@@ -160,7 +160,7 @@ class ImageTable:
         """
         if trained and self.has_enough_aside:
             return self.aside
-        unlabelled = self.target_labels < 0
+        unlabelled = self._unlabelled
         return unlabelled if unlabelled.sum() >= _ENOUGH_ASIDE else torch.ones_like(unlabelled)
 
     @property
@@ -168,8 +168,12 @@ class ImageTable:
         return int(self.aside[self.distinct_target].sum()) >= _ENOUGH_ASIDE
 
     @cached_property
-    def _labelled_hashes(self) -> set[str]:
-        return {*(self.labelled.hashes or ()), *self.given_hashes}
+    def _unlabelled(self) -> Tensor:
+        """Marks the target images that were not given, and that the source lacks."""
+        seen = {*(self.labelled.hashes or ()), *self.given_hashes}
+        return torch.tensor(
+            [each not in seen for each in self.target.hashes or [""] * len(self.target)]
+        )
 
     def of_labelled(self, indexed: Tensor) -> Tensor:
         """From a row for each image of the source's index to one for each of `labelled`."""

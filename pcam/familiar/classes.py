@@ -15,7 +15,7 @@ _DIRECTIONS = 96
 _SOURCE_WEIGHT = 2
 """A class's centre in the source counts as this many target images."""
 _TAIL = 0.25
-_STEEPNESS = 3
+_STEEPNESS, _MOST_LOG_ODDS = 3, 20
 
 
 class KnownClasses(Settings):
@@ -72,7 +72,8 @@ class DistanceLimit(Settings):
         return cls(distance=float(furthest[-1]) + scale * scales, scale=max(scale, 1e-3))
 
     def log_odds(self, distances: Tensor) -> Tensor:
-        return _STEEPNESS * (distances - self.distance) / self.scale
+        odds = _STEEPNESS * (distances - self.distance) / self.scale
+        return odds.clamp(-_MOST_LOG_ODDS, _MOST_LOG_ODDS)
 
 
 def _sums(features: Tensor, labels: Tensor, classes: int) -> Tensor:

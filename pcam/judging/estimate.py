@@ -11,10 +11,10 @@ from pcam.judging.metrics import Finding, wilson_interval
 if TYPE_CHECKING:  # so that reading a result needs no torch
     from pcam.labelling.pseudo_labels import PseudoLabels
 
-_LEAST_CERTAINTY = 0.85
+_LEAST_CERTAINTY, _LEAST_FOR_AN_ESTIMATE = 0.85, 0.8
 _MOST_DISSENT = 0.4
 _Z_90 = 1.644854
-_LEAST_MARGIN, _MARGIN_FOR_DOUBT = 0.03, 0.6
+_LEAST_MARGIN, _MARGIN_FOR_DOUBT = 0.05, 0.5
 _LEAST_IMAGES = 20
 _MOST_GAIN = 2.0
 
@@ -59,6 +59,8 @@ def why_withheld(pseudo: "PseudoLabels | None") -> Finding | None:
         return Finding("no_teachers")
     if len(pseudo.labels) < _LEAST_IMAGES:
         return Finding("few_to_estimate", images=len(pseudo.labels))
+    if (certainty := pseudo.chance_of(pseudo.labels)) < _LEAST_FOR_AN_ESTIMATE:
+        return Finding("labellers_unsure", certainty=certainty)
     return None
 
 

@@ -34,8 +34,8 @@ class TeachersLabels(NamedTuple):
     """The candidate that is the teachers themselves."""
     trained_leads: bool = False
     """The labels are mostly the trained labeller's."""
-    unseen: np.ndarray | slice = slice(None)
-    """The images that no student has trained on, which alone choose a model."""
+    unseen: Mapping[str, np.ndarray] = {}
+    """For each student: the images that it has not trained on, which alone speak for it."""
 
 
 class Verdict(NamedTuple):
@@ -105,7 +105,7 @@ def _ask_teachers(
         theirs = pseudo.labels.numpy()
         agrees, sure = labels == theirs, pseudo.chance_of(pseudo.labels)
         support[name] = sure * float(agrees.mean())
-        on_unseen[name] = sure * float(agrees[taught.unseen].mean())
+        on_unseen[name] = sure * float(agrees[taught.unseen.get(name, slice(None))].mean())
         counts, before = (np.bincount(each, minlength=len(classes)) for each in (labels, theirs))
         warnings[name] = [*harm.in_shares(counts, before, classes, of_teachers=True)]
     of_baseline = next(iter(support.values()))

@@ -36,6 +36,7 @@ _TEMPLATES = {
     # The rest are clauses of other sentences.
     "no_teachers": "there are no teachers",
     "none_set_aside": "too few images were kept out of this model's training",
+    "labellers_unsure": "the pseudo-labels are only {certainty:.0%} sure, and so may be far worse",
     "few_to_estimate": "{images} images are too few",
     "teachers_disagree": "the teachers disagree on {dissent:.0%} of their answers",
     "teachers_unsure": "the teachers see these classes badly, and are only {certainty:.0%} sure of "

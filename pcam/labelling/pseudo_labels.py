@@ -17,7 +17,7 @@ class PseudoLabels(NamedTuple):
 
     probabilities: Tensor
     calibrated: Tensor
-    """The probabilities from before the target's neighbourhoods made them sure."""
+    """Each class's chance of being right: not yet made sure by the neighbours, nor smoothed."""
     foreign_chance: Tensor
     """Above one half, the image seems to be of no class."""
     dissent: Tensor

@@ -2,8 +2,12 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from pcam.labelling.pseudo_labels import PseudoLabels
+
+LABELLER_SMOOTHING = 0.1
+"""The trained labeller learns to spread this much evenly over the classes, however sure it is."""
 
 _LEAST_STEADINESS, _MOST_STEADINESS = 0.05, 0.95
 _LEADING_ODDS = 3
@@ -47,4 +51,6 @@ def fused(teachers: PseudoLabels, trained: PseudoLabels, share: float) -> Pseudo
     dissent = (teachers.labels != labels).float().lerp((trained.labels != labels).float(), share)
     mean = teachers.calibrated.lerp(trained.calibrated, share)
     doubt = 1 - mean.gather(1, labels[:, None])[:, 0]
-    return PseudoLabels(chances, chances, teachers.foreign_chance, dissent, doubt)
+    spread = share * LABELLER_SMOOTHING / chances.shape[1]
+    calibrated = F.normalize((chances - spread).clamp(min=0), p=1, dim=1)
+    return PseudoLabels(chances, calibrated, teachers.foreign_chance, dissent, doubt)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pcam.data.image_table import NO_LABEL, ImageTable
 from pcam.judging.choice import LEAST_GIVEN
-from pcam.judging.estimate import Gap, estimate_from_labellers, gap_to_new, why_withheld
+from pcam.judging.estimate import Estimate, Gap, estimate_from_labellers, gap_to_new, why_withheld
 from pcam.judging.label_free import Candidate
 from pcam.judging.metrics import Finding
 from pcam.judging.verdict import TeachersLabels, Verdict, decide
@@ -55,9 +55,10 @@ def judge(
     teacher = next((name for name, each in models.items() if each.base == "teacher"), None)
     if pseudo:
         in_crops = {n: each.in_crops.select(places) for n, each in models.items() if each.in_crops}
-        unseen = _unseen(table, places, trained=True)
+        aside = _unseen(table, places, trained=True)
+        of_students = {name: aside for name, each in models.items() if each.is_student}
         taught = TeachersLabels(
-            pseudo.select(places), in_crops, teacher, course.trained_leads, unseen
+            pseudo.select(places), in_crops, teacher, course.trained_leads, of_students
         )
     # Only `teacher` is taken to gain more from given labels than the source model does.
     labels_count = teacher and len(table.given_hashes) >= LEAST_GIVEN
@@ -74,21 +75,19 @@ def judge(
         facts = {"count": foreign.sum(), "images": len(foreign), "share": foreign.mean()}
         verdict = verdict._replace(notes=[Finding("foreign", **facts)])
     places = places[table.target_labels[places] == NO_LABEL]
-    if cause := why_withheld(pseudo.select(places) if pseudo else None):
-        withheld = Finding("withheld", cause=cause, labels_given=bool(table.given_hashes))
-        return verdict._replace(withheld=withheld)
-    assert pseudo is not None
-    estimates, gaps = {}, dict[str, Gap]()
+    cause = why_withheld(pseudo.select(places) if pseudo else None)
+    estimates, gaps = dict[str, Estimate](), dict[str, Gap]()
     for name, each in models.items():
-        if each.is_student and not table.has_enough_aside:
-            cause = Finding("none_set_aside")
-            withheld = Finding("withheld", cause=cause, labels_given=bool(table.given_hashes))
-            verdict = verdict._replace(withheld=withheld)
+        if not (pseudo and len(places)) or (each.is_student and not table.has_enough_aside):
             continue
         unseen = _unseen(table, places, each.is_student)
         evidence = (each.in_crops or pseudo).select(places), each.labels[places.numpy()], unseen
-        estimates[name] = estimate_from_labellers(*evidence)
+        estimates |= {} if cause else {name: estimate_from_labellers(*evidence)}
+        # The estimate from a labelled sample needs this too.
         gaps |= {name: gap_to_new(*evidence)} if each.is_student else {}
+    if len(estimates) < len(models):
+        cause, given = cause or Finding("none_set_aside"), bool(table.given_hashes)
+        verdict = verdict._replace(withheld=Finding("withheld", cause=cause, labels_given=given))
     return verdict._replace(estimates=estimates, gaps=gaps)
 
 

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from ..labelling_page.label_file import is_unfilled, write_label_file
+from ..labelling_page.label_file import is_unfilled, label_file_text, write_label_file
 from ..labelling_page.page import is_page, page_beside, write_page
 from ..labelling_page.questions import choose_questions
 from .overwriting import refuse_to_overwrite
@@ -19,7 +19,7 @@ def run(folder: Path, out: Path, count: int, at_random: bool, target: str | None
     else:
         command = ["pcam", "run", str(folder), "--target-labels"]
     write_page(page, questions, out.name, shlex.join(command))
-    write_label_file(out, questions.images)
+    write_label_file(out, label_file_text(out, questions.images))
 
     found = len(questions.images)
     kind = "drawn at random" if at_random else "most worth labelling"

@@ -1,6 +1,7 @@
 """The CSV file `path,label,guess`, whose labels the user fills in."""
 
 import csv
+import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,29 +15,22 @@ from .questions import Question
 HEADER = ["path", "label", "guess"]
 
 
-def write_label_file(path: Path, questions: Iterable[Question]) -> None:
-    with (
-        replacing(path) as draft,
-        draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
-    ):
-        csv.writer(file, lineterminator="\n").writerows([HEADER, *_rows(path, questions)])
+def label_file_text(path: Path, questions: Iterable[Question]) -> str:
+    folder, text = path.parent.resolve(), io.StringIO()
+    rows = ([_from(folder, q.path), text_cell(q.label), text_cell(q.guess)] for q in questions)
+    csv.writer(text, lineterminator="\n").writerows([HEADER, *rows])
+    return text.getvalue()
+
+
+def write_label_file(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, "utf-8", "backslashreplace", newline="")
 
 
 def is_unfilled(path: Path) -> bool:
     """Whether it is a file of this kind without any label."""
     header, *rows = [row for row in csv.reader(read_lines(path)) if row] or [HEADER]
     return header == HEADER and not any(cell.strip() for row in rows for cell in row[1:2] + row[3:])
-
-
-def is_as_listed(path: Path, questions: Iterable[Question]) -> bool:
-    """Whether nothing would be lost, as its rows are among those of these questions."""
-    header, *rows = [row for row in csv.reader(read_lines(path)) if row] or [HEADER]
-    return header == HEADER and {*map(tuple, rows)} <= {*map(tuple, _rows(path, questions))}
-
-
-def _rows(path: Path, questions: Iterable[Question]) -> list[list[str]]:
-    folder = path.parent.resolve()
-    return [[_from(folder, q.path), text_cell(q.label), text_cell(q.guess)] for q in questions]
 
 
 def _from(folder: Path, image: Path) -> str:

@@ -33,8 +33,13 @@ def page_beside(out: Path) -> Path:
     return out.with_suffix(".html")
 
 
-def write_page(path: Path, questions: Questions, file_name: str, command: str | None) -> None:
-    """`command` is what to run next, up to the saved file's path. An audit has none."""
+def write_page(
+    path: Path, questions: Questions, file_name: str, command: str | None, listed: str = ""
+) -> None:
+    """`command` is what to run next, up to the saved file's path.
+
+    An audit has none, and gives the text of its file as `listed`.
+    """
     decoding = questions.decoding
     classes = [
         {"name": name, "examples": _examples(paths)}
@@ -56,12 +61,25 @@ def write_page(path: Path, questions: Questions, file_name: str, command: str | 
         "images": images,
     }
     with replacing(path) as draft:
-        render("page.html.jinja", draft, Path(__file__).parent, content=content, command=command)
+        render(
+            "page.html.jinja",
+            draft,
+            Path(__file__).parent,
+            content=content,
+            command=command,
+            listed=digest(listed),
+        )
 
 
 def is_page(path: Path) -> bool:
     with path.open("rb") as file:
         return _MARK.encode() in file.read(500)
+
+
+def is_list_of(page: Path, file: Path) -> bool:
+    """Whether the file is still as it was written beside the page."""
+    with page.open("rb") as opened:
+        return digest(file.read_text(encoding="utf-8")).encode() in opened.read(500)
 
 
 def _image(question: Question, side: int, decoding: Decoding) -> dict[str, object]:

@@ -58,6 +58,11 @@ def test_one_who_gave_no_labels_is_asked_for_some(seen):
     assert withheld_message(seen).endswith(". Label some images.")
 
 
+def test_unsure_labellers_give_no_estimate():
+    assert why_withheld(beliefs(0.81)) is None
+    assert "only 79% sure" in withheld_message(beliefs(0.79))
+
+
 def test_a_labeller_that_taught_itself_is_doubted():
     assert "taught itself" in sentence(why_doubtful(beliefs(), trained_leads=True))
 

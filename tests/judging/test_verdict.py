@@ -175,10 +175,19 @@ def test_a_student_that_knows_its_target_by_heart_loses_on_the_images_set_aside(
         TeachersLabels(beliefs(TRUTH), {}),
     )
     assert decide(judge, candidates, CLASSES, taught=taught).recommended == "by_heart"
-    assert (
-        decide(judge, candidates, CLASSES, taught=taught._replace(unseen=aside)).recommended
-        == "sound"
-    )
+    taught = taught._replace(unseen={"by_heart": aside, "sound": aside})
+    assert decide(judge, candidates, CLASSES, taught=taught).recommended == "sound"
+
+
+def test_a_model_that_trained_on_no_target_image_is_not_chosen_by_luck_on_the_few_set_aside():
+    aside = np.arange(100) % 5 == 1
+    labels = {"source_only": mistaken(2), "teacher": mistaken(5), "pcam": TRUTH.copy()}
+    labels["pcam"][1] = (TRUTH[1] + 1) % len(CLASSES)
+    assert (labels["teacher"] == TRUTH)[aside].all()
+    candidates = {name: Candidate(each, features(1)) for name, each in labels.items()}
+    judge = Judge(features(0), TRUTH, candidates["source_only"])
+    taught = TeachersLabels(beliefs(TRUTH), {}, "teacher", True, {"pcam": aside})
+    assert decide(judge, candidates, CLASSES, taught=taught).recommended == "pcam"
 
 
 def test_a_student_that_has_strayed_from_the_teachers_is_named():

@@ -77,3 +77,9 @@ def test_a_views_score_leaves_each_image_out():
     foreseen = cross_val_predict(ridge, features.numpy(), wanted, cv=LeaveOneOut())
     expected = 1 - np.square(foreseen - wanted).sum() / np.square(wanted).sum()
     assert explained(features, labels) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_labeller_that_is_as_sure_as_its_smoothing_allows_counts_as_certain():
+    smoothed = torch.tensor([[0.925, 0.025, 0.025, 0.025], [0.475, 0.475, 0.025, 0.025]])
+    found = fused(*map(PseudoLabels.of_one_model, (torch.full((2, 4), 0.25), smoothed)), 1.0)
+    assert_close(found.calibrated, torch.tensor([[1, 0, 0, 0], [0.5, 0.5, 0, 0]]))

@@ -165,6 +165,8 @@ def test_the_audit_lists_the_swapped_labels_and_keeps_corrections(shipped, capsy
         assert all((file.parent / row["path"]).is_file() for row in rows)
     assert {Path(each.path).name: each[1:] for each in pcam.audit(good_model(), "a")} == SWAPPED
     assert problems_in(file.with_suffix(".html").absolute()) == []
+    command("audit", good_model(), "--source", "new", "--out", file)
+    command("audit", "good", "--out", file)
     file.write_text(file.read_text().replace("green,red", "red,red"))
     assert "would be overwritten" in refusal(capsys, "audit", "good", "--out", file)
     assert "with --source" in refusal(capsys, "audit", good_model(), "--out", "other.csv")

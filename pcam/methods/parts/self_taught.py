@@ -10,11 +10,11 @@ from pcam.data.batches import Batch, RoundData, Task
 from pcam.data.image_table import NO_LABEL
 from pcam.data.loading import Loader
 from pcam.labelling.propagation import among_neighbours
+from pcam.labelling.weighing import LABELLER_SMOOTHING
 from pcam.methods.base import Inference, Method, MethodSettings, both_domains
 from pcam.networks.architecture import Network
 from pcam.networks.layers import run_network
 
-_SMOOTHING = 0.1
 _SOURCE_ALONE = 0.4
 """The share of the training before it first labels the target."""
 _FIRST_KEPT, _FIRST_PULL, _LAST_PULL = 0.3, 1.0, 0.2
@@ -26,7 +26,7 @@ class SelfTaught(Method):
     """A buffer, so that a checkpoint keeps it."""
 
     def __init__(self, vit: Network, settings: MethodSettings | None = None) -> None:
-        super().__init__(vit, settings or MethodSettings(label_smoothing=_SMOOTHING))
+        super().__init__(vit, settings or MethodSettings(label_smoothing=LABELLER_SMOOTHING))
         self.register_buffer("progress", torch.zeros(()))
 
     def forward(self, batch: Batch, progress: float | Tensor) -> dict[str, Tensor]:
