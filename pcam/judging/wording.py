@@ -32,6 +32,8 @@ _TEMPLATES = {
     "Python), so that they are kept out of training and answered as (unknown).",
     "wrong_labels": "{count:,} of the source's {images:,} labels look wrong, as like images have "
     "others. `pcam audit` lists them.",
+    "doubted_labels": "{count:,} of the source's {images:,} labels look wrong to the small model, "
+    "which also doubts images that are merely hard. `pcam audit` lists them, the likeliest first.",
     "no_wrong_labels": "None of the source's {images:,} labels looks wrong.",
     # The rest are clauses of other sentences.
     "no_teachers": "there are no teachers",

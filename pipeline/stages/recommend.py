@@ -38,6 +38,7 @@ def _verdict(stage: Stage, runs: Sequence[layout.Run], costs: Mapping[str, Cost]
     course, wrong = read_course(runs[0].labels), len(audit_task(task).rows)
     found = judge(models, task.table, task.extracted, teachers_labels(runs), course)
     labels = {"count": wrong, "images": task.table.source_rows.stop}
+    doubt = "wrong_labels" if task.teachers else "doubted_labels"
     return Verdict(
         recommended=found.recommended,
         reason=sentence(found.reason),
@@ -50,7 +51,7 @@ def _verdict(stage: Stage, runs: Sequence[layout.Run], costs: Mapping[str, Cost]
         withheld=sentence(found.withheld) if found.withheld else None,
         notes=[*map(sentence, found.notes)],
         wrong_labels=wrong,
-        audit=sentence(Finding("wrong_labels" if wrong else "no_wrong_labels", **labels)),
+        audit=sentence(Finding(doubt if wrong else "no_wrong_labels", **labels)),
     )
 
 

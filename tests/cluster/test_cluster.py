@@ -14,6 +14,7 @@ from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -103,10 +104,16 @@ def test_the_killed_stage_resumes_from_its_checkpoint(lab):
     assert "Resuming from the checkpoint at step" in lab.cluster.log_of(resumed)
 
 
+def without_timings(path):
+    if path.name != "results.csv":
+        return path.read_bytes()
+    return pd.read_csv(path, dtype=str).drop(columns="milliseconds").to_csv()
+
+
 def test_results_equal_a_serial_run(lab):
     for pattern, count in (("out/models/*/*/*/*/model.safetensors", 6), ("reports/*s.csv", 2)):
         ours, theirs = (
-            {path.relative_to(folder): path.read_bytes() for path in folder.glob(pattern)}
+            {path.relative_to(folder): without_timings(path) for path in folder.glob(pattern)}
             for folder in (lab.workspace, lab.serial)
         )
         assert len(ours) >= count
