@@ -144,6 +144,7 @@ stages:
       meta: {title: "reference ${key}", gpu: true}
       deps:
         - out/code/reference.json
+        - out/checks/domains/${key}.json
         - out/ready.json
         - out/backbone
         - out/index/domains/${key}/images.parquet
@@ -158,6 +159,7 @@ stages:
       meta: {title: "encode ${key}", gpu: if_teachers}
       deps:
         - out/code/encode.json
+        - out/checks/domains/${key}.json
         - out/ready.json
         - out/index/domains/${key}/images.parquet
         - out/teachers.json
@@ -290,6 +292,7 @@ stages:
       - out/index/domains/${item.task.target}/images.parquet
       - out/labels/${item.task.source}/${item.task.target}
       - out/models/${item.task.source}/${item.task.target}
+      - out/plan/budget.json
       - out/plan/labelling.json
       - out/runs/${item.task.source}/${item.task.target}
       - out/teacher_features/${item.task.source}

@@ -8,7 +8,6 @@ import os
 import sys
 from argparse import ArgumentParser
 from copy import deepcopy
-from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
@@ -26,7 +25,7 @@ from pcam.config.recipes import resolve_recipes
 from pcam.config.yaml_text import parse_yaml
 from pcam.data.batches import RoundData
 from pcam.data.image_set import ImageSet
-from pcam.devices import fastest_precision, pick_device
+from pcam.devices import pick_device
 from pcam.encoders.backbone import load_backbone
 from pcam.encoders.cards import describe_teachers
 from pcam.encoders.reference import domain_reference
@@ -35,10 +34,9 @@ from pcam.labelling.linear import probe
 from pcam.labelling.pseudo_labels import Labelling
 from pcam.labelling.teachers import Teachers
 from pcam.methods import BASELINE
-from pcam.methods.base import Method
 from pcam.methods.parts.frozen import FrozenMethod
 from pcam.model import Classifier
-from pcam.steps.adapt import StartingPoint, adapt
+from pcam.steps.adapt import Adapted, StartingPoint, adapt
 from pcam.steps.extract import TaskFeatures, extract
 from pcam.steps.label import SOURCE_MODEL, Learning, label
 from pcam.steps.pair import pair
@@ -80,7 +78,7 @@ class Run:
         new_truth = case.truth(case.new) if case.new else None
         return Labelled(self.table, extracted, labels, case.truth(case.target), new_truth)
 
-    def method(self, name: str, labelled: Labelled) -> Answers:
+    def adapted(self, name: str, labelled: Labelled) -> Adapted:
         recipe = resolve_recipes(self.experiment, [name])[name]
         teachers = self.teachers if recipe.teachers or name == BASELINE else None
         task, (labelling, own, course) = (
@@ -93,9 +91,13 @@ class Run:
             found = pair(task, labelling.labels, recipe.pairing, pick_device(self.runtime.device))
             first_round = RoundData(found.pairs, found.pseudo_labels)
         model, reference = deepcopy(self.source_model), self.experiment.reference
-        start = StartingPoint(model, self.backbone, None, reference, first_round, course)
-        adapted = adapt(recipe, task, labelling, start, self.seed, self.runtime, _train)
-        if recipe.training and name != BASELINE:
+        its = load_backbone(recipe.backbone, recipe.preprocessing) if recipe.backbone else None
+        start = StartingPoint(model, self.backbone, its, reference, first_round, course)
+        return adapt(recipe, task, labelling, start, self.seed, self.runtime, _train)
+
+    def method(self, name: str, labelled: Labelled) -> Answers:
+        adapted = self.adapted(name, labelled)
+        if adapted.model.card.architecture and name != BASELINE:
             adapted.model.save(self.folder / "models" / name)
         return Answers(
             adapted.target.probabilities, self._on_new(adapted.model), for_judging(adapted)
@@ -114,10 +116,8 @@ class Run:
             features = self._encoded(new.images)
             chosen = [features[self.cards.index(card)] for card in method.cards]
             return method.infer_features(chosen).probabilities
-        assert isinstance(method, Method)
-        loader = self.runtime.loader(model.card.preprocessing)
-        precision = fastest_precision(loader.device, method.vit.num_features)
-        return method.predict_domain(new.images, replace(loader, precision=precision)).probabilities
+        loader = method.as_shipped(self.runtime.loader(model.card.preprocessing))
+        return method.predict_domain(new.images, loader).probabilities
 
     def _encoded(self, images: ImageSet) -> list[Tensor]:
         return encode_domain(images, self.cards, self.runtime, "images")

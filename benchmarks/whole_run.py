@@ -14,6 +14,7 @@ import sys
 import tempfile
 from argparse import ArgumentParser
 from collections import defaultdict
+from itertools import pairwise
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -27,13 +28,13 @@ from pcam.config.yaml_text import parse_yaml
 from pcam.devices import autocast, has_bfloat16
 from pcam.encoders.cards import describe_encoder
 from pcam.encoders.frozen import Encoder
-from pcam.encoders.teacher_features import CPU_BATCH
 from pcam.hashing import file_hash
 from pcam.inputs.domain import index_domain
 from pipeline.reporting.tables import write_csv
+from pipeline.store.layout import RUN_LOG
 
 _SOURCE_IMAGES, _TARGET_IMAGES, _MORE_IMAGES, _LABELS = 300, 700, 100, 30
-_BARE_BATCHES = 4
+_BARE_BATCHES, _BARE_BATCH = 4, 8
 _LONG_STAGES = ("encode", "reference", "pretrain", "extract")
 _FOUR_STEPS = ["--preset=digits", "--methods=pcam", "--set", "pretrain.steps=2", "adapt.steps=2"]
 
@@ -94,14 +95,14 @@ def _bare_seconds_an_image() -> float:
     seconds, cpu = 0.0, torch.device("cpu")
     for name in parse_yaml(preset_text("cpu"))["teachers"]["encoders"]:
         encoder = Encoder.pretrained(describe_encoder(name))
-        images = torch.rand(CPU_BATCH, 3, encoder.card.size, encoder.card.size)
+        images = torch.rand(_BARE_BATCH, 3, encoder.card.size, encoder.card.size)
         with autocast(cpu, torch.bfloat16 if has_bfloat16(cpu) else torch.float32):
             encoder(images[:2])
             started = perf_counter()
             for _ in range(_BARE_BATCHES):
                 encoder(images)
         seconds += perf_counter() - started
-    return seconds / (_BARE_BATCHES * CPU_BATCH)
+    return seconds / (_BARE_BATCHES * _BARE_BATCH)
 
 
 def _bytes_over_weights(workspace: Path) -> float:
@@ -110,24 +111,20 @@ def _bytes_over_weights(workspace: Path) -> float:
     return sum(s.st_size for s in files.values()) / sum(s.st_size for s in weights.values())
 
 
-def _run(*arguments: object) -> Cost:
-    return _python("-P", "-m", "pcam_pipeline.cli", "run", *map(str, arguments))
+def _run(workspace: object, *arguments: object) -> Cost:
+    cost = _python("-P", "-m", "pcam_pipeline.cli", "run", *map(str, (workspace, *arguments)))
+    log = Path(str(workspace), RUN_LOG).read_text(encoding="utf-8")
+    starts = re.findall(r"(?m)^\[ *([\d.]+)\] (?:Running stage '(\w+)|.*\n\Z)", log)
+    stages = defaultdict[str, float](float)
+    for (start, stage), (end, _) in pairwise(starts):
+        stages[stage] += float(end) - float(start)
+    return cost._replace(stages=dict(stages))
 
 
 def _python(*arguments: str) -> Cost:
-    command, cpu_before = [sys.executable, *arguments], _cpu_seconds()
-    stages, stage, last = defaultdict[str, float](float), "start", perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        for line in process.stdout or ():
-            print(line, end="", file=sys.stderr, flush=True)
-            if started := re.match(r"Running stage '(\w+)", line):
-                now = perf_counter()
-                stages[stage] += now - last
-                stage, last = started[1], now
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    stages[stage] += perf_counter() - last
-    return Cost(sum(stages.values()), _cpu_seconds() - cpu_before, dict(stages))
+    started, cpu_before = perf_counter(), _cpu_seconds()
+    subprocess.run([sys.executable, *arguments], stdout=sys.stderr, check=True)
+    return Cost(perf_counter() - started, _cpu_seconds() - cpu_before, {})
 
 
 def _cpu_seconds() -> float:

@@ -1,6 +1,7 @@
 """Choosing the device, and the precision that it is fastest in."""
 
 import os
+import re
 from collections.abc import Mapping
 
 import torch
@@ -41,6 +42,10 @@ def seed_generators(device: torch.device, seed: int) -> None:
 def has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    # oneDNN can be told to leave instructions unused, and then imitates them slowly.
+    allowed = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or "ALL"
+    if not re.search("ALL|DEFAULT|BF16|FP16|AMX|AVX10", allowed.upper()):
+        return False
     return device.type == "cpu" and any(map(cpu_facts().get, ("avx512_bf16", "amx_bf16")))
 
 

@@ -2,21 +2,39 @@
 
 import json
 import logging
+import random
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.util import find_spec
+from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pcam.data.given import GivenImage, GivenView, Viewer
 from pcam.errors import UserError
 from pcam.files import replacing
 from pcam.model import Classifier
+from pcam.progress import track
 
-FORMAT_VERSION = 1
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+FORMAT_VERSION = 2
+"""Version 1 has only the input `images`, and float32 weights."""
 TOLERANCE = 1e-3
+LEAST_AGREEMENT, LEAST_IMAGES = 0.98, 20
+_MOST_CALIBRATING, _MOST_CHECKED, _DECODED_AT_ONCE = 96, 2000, 16
+
+
+class Agreement(NamedTuple):
+    same: int
+    images: int
 
 
 class _Graph(nn.Module):
@@ -54,8 +72,58 @@ def is_exported(path: Path) -> bool:
     return {"format_version", "classes", "preprocessing"} <= {each.key for each in metadata}
 
 
-def export_onnx(model: Classifier, path: Path) -> float:
+def export_onnx(model: Classifier, path: Path, with_pixels: bool = True) -> float:
     """Write `path`, and return the largest difference from PyTorch's outputs."""
+    graph, program = _traced(model)
+    with _written(program, model, path, with_pixels, "float32") as session:
+        difference = _largest_difference(graph, session, model.input_size)
+        if not difference <= TOLERANCE:
+            raise UserError(
+                f"The exported model differs from PyTorch by {difference:.2g}, so {path} was not "
+                "written. Upgrade onnxscript and onnxruntime, and try again."
+            )
+    return difference
+
+
+def export_int8(
+    model: Classifier, path: Path, images: Sequence[GivenImage], with_pixels: bool = True
+) -> Agreement:
+    """Write `path` in 8-bit integers, if its answers on `images` are nearly all the model's."""
+    require_onnx()
+    from pcam.exporting.int8 import quantise
+
+    chosen = random.Random(0).sample(images, min(len(images), _MOST_CHECKED))
+    viewer = Viewer(model.card.preprocessing.box, model.input_size, model.card.decoding)
+
+    def readable() -> Iterator[Tensor]:
+        views = chain.from_iterable(viewer.batches(chosen, _DECODED_AT_ONCE))
+        return (each.pixels[None] for each in views if isinstance(each, GivenView))
+
+    samples = [*islice(readable(), _MOST_CALIBRATING)]
+    if len(samples) < LEAST_IMAGES:
+        raise UserError(
+            f"{len(samples)} readable images are too few to set and check the 8-bit scales. Give "
+            f"--images with {LEAST_IMAGES} or more of the target's."
+        )
+    _, program = _traced(model)
+    quantise(program.model, ((each / 255).numpy() for each in track(samples, "calibrating")))
+    with _written(program, model, path, with_pixels, "int8") as session:
+        same = [
+            model.infer_quickly(each).logits.argmax().item()
+            == session.run(["logits"], {"images": (each / 255).numpy()})[0].argmax()
+            for each in track(readable(), "checking", len(chosen))
+        ]
+        found = Agreement(int(sum(same)), len(same))
+        if found.same < LEAST_AGREEMENT * found.images:
+            raise UserError(
+                f"In 8 bits, the model gives the same answer for only {found.same:,} of "
+                f"{found.images:,} images, which is under {LEAST_AGREEMENT:.0%}. So {path} was "
+                "not written. Export it without --int8."
+            )
+    return found
+
+
+def _traced(model: Classifier) -> tuple[_Graph, torch.onnx.ONNXProgram]:
     require_onnx()
     graph = _Graph(model).cpu().eval()
     for name in ("torch.onnx", "onnxscript"):
@@ -72,19 +140,29 @@ def export_onnx(model: Classifier, path: Path) -> float:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with the exporting machine's paths
-    program.model.metadata_props.update(_metadata(model))
+    return graph, program
+
+
+@contextmanager
+def _written(
+    program: torch.onnx.ONNXProgram, model: Classifier, path: Path, with_pixels: bool, weights: str
+) -> Iterator["InferenceSession"]:
+    """The file is put in place unless the caller, who gets to try it, raises an exception."""
+    from onnxruntime import InferenceSession, SessionOptions
+
+    from pcam.exporting.pixels import add_pixels_input
+
+    if with_pixels:
+        add_pixels_input(program.model, model.input_size, model.card.preprocessing.centre_crop)
+    program.model.metadata_props.update(_metadata(model, with_pixels) | {"weights": weights})
+    # Its idle threads would keep the cores from PyTorch, with which it takes turns.
+    (options := SessionOptions()).add_session_config_entry("session.force_spinning_stop", "1")
     with replacing(path) as draft:
         program.save(draft)
-        difference = _largest_difference(graph, draft, model.input_size)
-        if not difference <= TOLERANCE:
-            raise UserError(
-                f"The exported model differs from PyTorch by {difference:.2g}, so {path} was not "
-                "written. Upgrade onnxscript and onnxruntime, and try again."
-            )
-    return difference
+        yield InferenceSession(draft, options, providers=["CPUExecutionProvider"])
 
 
-def _metadata(model: Classifier) -> dict[str, str]:
+def _metadata(model: Classifier, with_pixels: bool) -> dict[str, str]:
     preprocessing = {
         "size": model.input_size,
         "centre_crop": model.card.preprocessing.centre_crop,
@@ -93,6 +171,8 @@ def _metadata(model: Classifier) -> dict[str, str]:
         "input": "float32 RGB from 0 to 1, (batch, 3, size, size)",
         "normalised_in_graph": True,
     }
+    if with_pixels:
+        preprocessing["pixels"] = "uint8 RGB, (batch, height, width, 3), in place of `images`"
     return {
         "format_version": str(FORMAT_VERSION),
         "method": model.card.method,
@@ -107,10 +187,7 @@ def _test_images(count: int, size: int) -> Tensor:
 
 
 @torch.no_grad()
-def _largest_difference(graph: _Graph, path: Path, size: int) -> float:
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+def _largest_difference(graph: _Graph, session: "InferenceSession", size: int) -> float:
     differences = []
     for count in (1, 5):
         images = _test_images(count, size)

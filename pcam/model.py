@@ -2,9 +2,9 @@
 
 import hashlib
 import logging
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pcam.data.decoding import AS_STORED, Decoding
-from pcam.data.given import GivenImage, GivenView, PathLike, each_image, view_of
+from pcam.data.given import GivenImage, GivenView, PathLike, Viewer, each_image
 from pcam.data.views import Preprocessing, normalise, within
 from pcam.errors import ImageError, UserError
 from pcam.familiar.classes import DistanceLimit
@@ -24,6 +24,7 @@ from pcam.familiar.summary import TargetSummary
 from pcam.files import read_json, replacing, write_json
 from pcam.hashing import file_hash
 from pcam.judging.seen_images import GIVEN_IMAGES, SOURCE_IMAGES, SeenImages
+from pcam.kernels import inferring
 from pcam.methods import BASELINE, find_method, is_loadable
 from pcam.methods.base import Inference, Predictor, Weights
 from pcam.methods.source_only import SourceOnly
@@ -39,6 +40,9 @@ LEFT_OUT_SCORE = "left_out_score"
 OWN_INFERENCE = "own_inference"
 """In a card's provenance: its method, from outside the package, does not predict as a plain ViT."""
 _WEIGHTS_HASH = "weights_sha256"
+PRECISIONS = ("auto", "fp32")
+
+Watch = Callable[[Tensor, Tensor, Tensor], None]
 
 log = logging.getLogger(__name__)
 
@@ -106,6 +110,8 @@ class Classifier(nn.Module):
 
     mean: Tensor
     std: Tensor
+    precision = "auto"
+    """Of `predict`: the CPU's fastest, or `fp32`."""
 
     def __init__(self, method: Predictor, card: ModelCard) -> None:
         super().__init__()
@@ -154,30 +160,37 @@ class Classifier(nn.Module):
         images: Iterable[GivenImage],
         batch_size: int = 32,
         on_error: Callable[[ImageError], None] | None = None,
-        watch: Callable[[Tensor, Tensor, Tensor], None] | None = None,
+        watch: Watch | None = None,
     ) -> Iterator[Prediction]:
-        """`predict`, a batch in memory at a time. With `on_error`, bad images are skipped.
+        """`predict`, with two batches in memory at most. With `on_error`, bad images are skipped.
 
-        `watch` sees each batch's pixels, features and logits.
+        It is called in the bad image's turn. `watch` sees each batch's pixels, features and logits.
         """
         if batch_size < 1:
             raise UserError(f"The batch size cannot be {batch_size}. Give 1 or more.")
-        views, answers = self._views(images, on_error), self.answers
-        while batch := list(islice(views, batch_size)):
-            names, sizes, pixels = zip(*batch, strict=True)
-            stack = torch.stack(pixels)
-            with self.evaluating():
-                inference = self.infer(stack.to(self.mean.device))
-            if watch:
-                watch(stack / 255, inference.features, inference.logits)
-            boxes = within(torch.tensor(self.card.preprocessing.box), inference.boxes.cpu())
-            boxes = (boxes * torch.tensor(sizes).repeat(1, 2)).round().int()
-            rows = zip(names, inference.probabilities.tolist(), boxes.tolist(), strict=True)
-            for name, probabilities, box in rows:
-                best = probabilities.index(max(probabilities))
-                prediction = Prediction(name, answers[best], probabilities[best], tuple(box))
-                prediction.probabilities = dict(zip(answers, probabilities, strict=True))
-                yield prediction
+        viewer = Viewer(self.card.preprocessing.box, self.input_size, self.card.decoding)
+        for batch in viewer.batches(images, batch_size):
+            predictions = self._predictions([e for e in batch if isinstance(e, GivenView)], watch)
+            for each in batch:
+                if isinstance(each, GivenView):
+                    yield next(predictions)
+                elif on_error:
+                    on_error(each)
+                else:
+                    raise each
+
+    def infer_quickly(self, images: Tensor) -> Inference:
+        """`infer` as `predict` does it: without gradients, and in the model's `precision`."""
+        device, method = self.mean.device, self.method
+        precision = torch.float32 if self.precision == "fp32" else method.precision_on(device)
+        at_once = method.images_at_once(self.card.preprocessing.size)
+        groups = images.split(at_once) if device.type == "cpu" else [images.to(device)]
+        with self.evaluating():
+            with inferring(device, precision):
+                parts = [method.infer(normalise(each, self.mean, self.std)) for each in groups]
+            return self.conclude(
+                Inference(*(torch.cat(e).float() for e in zip(*parts, strict=True)))
+            )
 
     def save(self, folder: PathLike) -> None:
         weights = save({k: v.cpu().contiguous() for k, v in self.method.stored_weights().items()})
@@ -191,31 +204,40 @@ class Classifier(nn.Module):
     def evaluating(self) -> Iterator[None]:
         was_training = self.training
         try:
-            self.eval()
+            if any(each.training for each in self.modules()):  # setting them all takes longer
+                self.eval()
             with torch.no_grad():
                 yield
         finally:
-            self.train(was_training)
+            if was_training:
+                self.train()
 
-    def _views(
-        self, images: Iterable[GivenImage], on_error: Callable[[ImageError], None] | None
-    ) -> Iterator[GivenView]:
-        box, decoding = self.card.preprocessing.box, self.card.decoding
-        for position, image in enumerate(images):
-            try:
-                yield view_of(image, position, box, self.input_size, decoding)
-            except ImageError as error:
-                if on_error is None:
-                    raise
-                on_error(error)
+    def _predictions(self, views: list[GivenView], watch: Watch | None) -> Iterator[Prediction]:
+        names, sizes, pixels = zip(*views, strict=True)
+        stack, answers = torch.stack(pixels), self.answers
+        inference = self.infer_quickly(stack)
+        if watch:
+            watch(stack / 255, inference.features, inference.logits)
+        boxes = within(torch.tensor(self.card.preprocessing.box), inference.boxes.cpu())
+        boxes = (boxes * torch.tensor(sizes).repeat(1, 2)).round().int()
+        rows = zip(names, inference.probabilities.tolist(), boxes.tolist(), strict=True)
+        for name, probabilities, box in rows:
+            best = probabilities.index(max(probabilities))
+            prediction = Prediction(name, answers[best], probabilities[best], tuple(box))
+            prediction.probabilities = dict(zip(answers, probabilities, strict=True))
+            yield prediction
 
 
-def load(folder: PathLike) -> Classifier:
+def load(folder: PathLike, precision: str | None = None) -> Classifier:
     """The model in a folder, on the CPU and in evaluation mode.
 
     Nothing that the folder names is imported. A method from outside the package is used only if it
     is an installed entry point, and otherwise the model loads as a plain ViT.
+    `precision` is `auto` or `fp32`. Its default is the variable PCAM_PRECISION, or else `auto`.
     """
+    precision = precision or os.environ.get("PCAM_PRECISION") or "auto"
+    if precision not in PRECISIONS:
+        raise UserError(f"The precision cannot be '{precision}'. Give auto or fp32.")
     card_path, weights_path = Path(folder) / "model.json", Path(folder) / "model.safetensors"
     for path in (card_path, weights_path):
         if not path.is_file():
@@ -249,7 +271,9 @@ def load(folder: PathLike) -> Classifier:
             folder,
             remedy,
         )
-    return Classifier(method, card).eval()
+    model = Classifier(method, card).eval()
+    model.precision = precision
+    return model
 
 
 def _check_weights(path: Path, provenance: object) -> None:

@@ -10,7 +10,10 @@ from tqdm import tqdm
 
 T = TypeVar("T")
 
-_SECONDS_BETWEEN_LINES = 20.0
+SECONDS_BETWEEN_LINES = 20.0
+REPORTS_WANTED, REPORT = "PCAM_REPORTS_PROGRESS", "\x1e"
+"""Under that variable, another process shows the progress, from lines that start with this."""
+_SECONDS_BETWEEN_REPORTS = 0.5
 
 
 class Progress:
@@ -19,7 +22,7 @@ class Progress:
         self._started = self._last_line = time.monotonic()
         self._note = ""
         self._silent = os.environ.get("RANK", "0") != "0"
-        self._bar = None
+        self._bar, self._reports = None, REPORTS_WANTED in os.environ
         if sys.stderr.isatty() and not self._silent:
             self._bar = tqdm(desc=title, total=total, initial=done, leave=False, dynamic_ncols=True)
 
@@ -40,17 +43,20 @@ class Progress:
         now = time.monotonic()
         if self._bar is not None:
             self._bar.update(count)
-        elif not self._silent and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+            return
+        pause = _SECONDS_BETWEEN_REPORTS if self._reports else SECONDS_BETWEEN_LINES
+        if not self._silent and now - self._last_line >= pause:
             self._last_line = now
             print(self._line(now), file=sys.stderr, flush=True)
 
     def _line(self, now: float) -> str:
-        parts = [f"{self._title}: {self._done}"]
-        if self._total is not None:
-            pace = (now - self._started) / max(1, self._done - self._first)
-            left = tqdm.format_interval(pace * (self._total - self._done))
-            parts = [f"{parts[0]}/{self._total}", f"{left} left"]
-        return ", ".join(filter(None, [*parts, self._note]))
+        pace = (now - self._started) / max(1, self._done - self._first)
+        left = pace * max(0, (self._total or 0) - self._done)
+        count = f"{self._done}" + f"/{self._total}" * (self._total is not None)
+        if self._reports:
+            return f"{REPORT}{left:.0f} {' '.join(self._title.split())} {count}"
+        wait = f"{tqdm.format_interval(left)} left" * (self._total is not None)
+        return ", ".join(filter(None, [f"{self._title}: {count}", wait, self._note]))
 
 
 def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:

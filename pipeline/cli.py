@@ -6,14 +6,17 @@ import sys
 from argparse import Action, ArgumentParser, Namespace
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from pcam.config.presets import preset_names
+from pcam.errors import UserError
 
 from .config.studies import study_names
 from .process.messages import plain_messages
 
+_NEED_THE_PIPELINE = ("run", "init", "publish", "cluster")
 _IMAGES = "a folder of images or of class folders, a list file or a table"
 _MODEL = (
     "a model folder, from the `model` column of reports/results.csv, or a workspace, meaning its "
@@ -38,7 +41,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # like every file of pcam's, in any locale
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     with plain_messages():
-        import_module(f".commands.{given.pop('command')}", __package__).run(**given)
+        command = given.pop("command")
+        if command in _NEED_THE_PIPELINE and not find_spec("dvc"):
+            raise UserError(
+                f"`pcam {command}` needs DVC and MLflow, which the light install lacks. Call "
+                "`pcam.adapt` in Python, or run `pip uninstall pcam-light` and install pcam."
+            )
+        import_module(f".commands.{command}", __package__).run(**given)
 
 
 def _parser() -> ArgumentParser:
@@ -92,6 +101,15 @@ def _parser() -> ArgumentParser:
         "--from-last",
         action="store_true",
         help="start training from the workspace's present models, which are kept in earlier/",
+    )
+    run.add_argument(
+        "--max-ms",
+        metavar="N",
+        type=float,
+        help="recommend a model that takes at most N ms an image on one core",
+    )
+    run.add_argument(
+        "--max-mb", metavar="N", type=float, help="recommend a model of at most N megabytes"
     )
     run.add_argument(
         "--preset", metavar="NAME", help=f"{presets} (default: cpu or gpu, by this machine)"
@@ -172,6 +190,9 @@ def _parser() -> ArgumentParser:
         command.add_argument(
             "--device", default="auto", help="auto (default), cpu, cuda[:N] or mps"
         )
+        command.add_argument(
+            "--precision", choices=("auto", "fp32"), help="auto (default) is the CPU's fastest"
+        )
 
     for command in (run, check, evaluate, compare):
         _add_column(command, "label", "a table's column of labels")
@@ -188,6 +209,23 @@ def _parser() -> ArgumentParser:
     export.add_argument(
         "--onnx", metavar="FILE", type=Path, required=True, help="the file to write"
     )
+    export.add_argument(
+        "--int8",
+        action="store_true",
+        help="smaller and faster, if 98%% of its answers stay the same",
+    )
+    export.add_argument(
+        "--images",
+        metavar="PATH",
+        type=Path,
+        help="to set and check --int8 on (default: the workspace's target)",
+    )
+    export.add_argument(
+        "--no-pixels",
+        action="store_true",
+        help="only the float32 input, for runtimes that lack optional inputs",
+    )
+    _add_column(export, "path", "a table's column of image paths or ids")
 
     _command(commands, "publish", "Send this workspace's results to MLflow. Safe to repeat.")
     _add_cluster(_command(commands, "cluster", "Run this workspace's stages on several machines."))

@@ -18,12 +18,13 @@ LAYERS = [
     "pipeline.stages pipeline.cluster pipeline.labelling_page",
     "pipeline.reporting pipeline.tracking",
     "pipeline.config",
-    "pipeline.store pipeline.process",
+    "pipeline.process",
+    "pipeline.store",
     "pipeline",
     "pcam.adaptation pcam.export pcam.serving pcam.monitoring",
-    "pcam.config",
+    "pcam.config pcam.exporting",
     "pcam.steps",
-    "pcam.training",
+    "pcam.training pcam.costs",
     "pcam.model",
     "pcam.methods",
     "pcam.pairing pcam.judging pcam.familiar",
@@ -31,6 +32,7 @@ LAYERS = [
     "pcam.encoders",
     "pcam.networks pcam.inputs pcam.runtime",
     "pcam.data",
+    "pcam.kernels",
     "pcam.settings pcam.files pcam.devices pcam.imports",
     "pcam.errors pcam.hashing pcam.progress pcam.ranks pcam.explanations",
     "pcam.unknown pcam.cores",
@@ -95,7 +97,11 @@ def test_private_names_of_other_objects_are_used_only_where_listed():
         if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr)
         if node.attr not in public and ast.unparse(node.value) not in ("self", "cls", "snapshot")
     }
-    assert found == {("pcam/networks/blocks.py", "_pos_embed")}
+    of_kernels = ("_linear_pointwise", "_reorder_linear_weight", "_version")
+    assert found == {
+        ("pcam/networks/blocks.py", "_pos_embed"),
+        *(("pcam/kernels.py", name) for name in of_kernels),
+    }
 
 
 @pytest.mark.parametrize("package", ["dvc", "mlflow", "timm"])

@@ -152,6 +152,15 @@ def stages_run(output):
     return set(re.findall(r"Running stage '(.+?)'", output))
 
 
+def run_log(workspace):
+    """Of the last `pcam run`."""
+    return (workspace / ".pcam/run.log").read_text(encoding="utf-8")
+
+
+def stages_logged(workspace):
+    return stages_run(run_log(workspace))
+
+
 def read_rows(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))

@@ -3,7 +3,6 @@
 import io
 import os
 import struct
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -15,6 +14,7 @@ from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageErr
 
 from pcam.data.decoding import AS_STORED, FRACTIONS, Decoding, PixelRange, range_of, to_8_bits
 from pcam.data.packed import read_packed, table_of
+from pcam.data.quiet import without_warnings
 from pcam.errors import ImageError
 
 if TYPE_CHECKING:
@@ -236,7 +236,7 @@ def _register_heif() -> bool:
 def _as_image_error(name: str) -> Iterator[None]:
     try:
         # Pillow warns of odd metadata and of sizes that are refused here anyway.
-        with warnings.catch_warnings(action="ignore"):
+        with without_warnings():
             yield
     except (ImageError, MemoryError):
         raise

@@ -16,7 +16,7 @@ from pcam.data.distorting import distort, distorts, styles_of
 from pcam.data.feeding import Cut, KeptCuts, Stacks, feed
 from pcam.data.image_set import ImageSet
 from pcam.data.views import WHOLE, Preprocessing, normalise
-from pcam.devices import autocast
+from pcam.kernels import inferring
 from pcam.progress import track
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Loader:
     batch_size: int = 32
     """For scans. Training batches come ready made."""
     precision: torch.dtype = torch.float32
-    """Of scans. Predictions that are stored need float32, to agree with the saved model's."""
+    """Of scans."""
     kept: KeptCuts = field(default_factory=KeptCuts)
 
     def load(self, batches: Batches, numbers: Iterable[int]) -> Generator[Batch, None, None]:
@@ -105,7 +105,7 @@ class Loader:
         batches = self._side_by_side(columns, parts)
         results = []
         for batch in batches if quiet else track(batches, "scanning", len(parts)):
-            with autocast(self.device, self.precision):
+            with inferring(self.device, self.precision):
                 results.append([_at_least_float32(each).cpu() for each in function(*batch)])
         return [torch.cat(each) for each in zip(*ranks.gather(results), strict=True)]
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,12 +13,17 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pcam.data.views import normalise
+from pcam.devices import has_bfloat16
 from pcam.encoders.hub import model_files, quiet_transformers
 from pcam.encoders.settings import EncoderCard
 from pcam.errors import UserError
 from pcam.networks.object_patches import ObjectPooling
 
 _PROJECTION = "projection"
+
+
+def encoding_precision(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if has_bfloat16(device) else torch.float32
 
 
 class Encoder(nn.Module):
@@ -48,7 +53,11 @@ class Encoder(nn.Module):
             images = F.interpolate(images, self.card.size, mode="bilinear", antialias=True)
         images = normalise(images, self.mean, self.std)
         if self.card.patches:
-            return self._object_patches(images)
+            # Patches are standardised later, which would magnify bfloat16's rounding.
+            kind = "cuda" if images.is_cuda else "cpu"
+            reduced = torch.is_autocast_enabled(kind)
+            with torch.autocast(kind, enabled=False) if reduced else nullcontext():
+                return self._object_patches(images)
         output = self.network(images)
         if not isinstance(output, Tensor):
             pooled = getattr(output, "pooler_output", None)

@@ -123,6 +123,8 @@ def nearest_by_faiss(queries: Tensor, candidates: Tensor, count: int) -> Nearest
 
 
 def _index(candidates: Tensor) -> Any:
+    if not find_spec("faiss"):
+        raise UserError("The approximate search needs FAISS. Run `pip install faiss-cpu`.")
     import faiss  # only here, as it can clash with torch's OpenMP
 
     lists, width = round(math.sqrt(len(candidates))), candidates.shape[1]

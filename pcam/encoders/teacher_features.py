@@ -10,17 +10,14 @@ from torch import Tensor
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader, Views
 from pcam.data.views import WHOLE, Preprocessing
-from pcam.devices import has_bfloat16
 from pcam.encoders.feature_store import FeatureStore
-from pcam.encoders.frozen import Encoder
+from pcam.encoders.frozen import Encoder, encoding_precision
 from pcam.encoders.settings import EncoderCard
 from pcam.hashing import digest
 from pcam.progress import Progress
 from pcam.runtime import RuntimeSettings
 
 _BATCHES_A_FILE = 8
-# Larger activations leave the CPU's cache, and the system must clear new pages for each of them.
-CPU_BATCH = 8
 
 
 def canvas(cards: Sequence[EncoderCard]) -> Preprocessing:
@@ -36,15 +33,20 @@ def encode_domain(
     runtime: RuntimeSettings,
     name: str,
     boxes: Tensor | None = None,
+    view: Preprocessing | None = None,
 ) -> list[Tensor]:
-    loader = runtime.loader(canvas(cards))
+    """`view` is the `canvas` of all the teachers, where `cards` are only some."""
+    loader = runtime.loader(view or canvas(cards))
     views = loader.views(images, boxes)
     return [_encode(views, card, loader, f"encoding {name} with {card.name}") for card in cards]
 
 
 def _encode(views: Views, card: EncoderCard, loader: Loader, title: str) -> Tensor:
-    # Patches are standardised, which would magnify the difference from a saved model's float32.
-    hashes, reduced = _view_hashes(views), has_bfloat16(loader.device) and not card.patches
+    hashes, loader = (
+        _view_hashes(views),
+        replace(loader, precision=encoding_precision(loader.device)),
+    )
+    reduced = loader.precision != torch.float32 and not card.patches
     identity = [card.revision, card.architecture, loader.preprocessing.size, reduced]
     identity += ["patches", card.size] if card.patches else []
 
@@ -52,7 +54,7 @@ def _encode(views: Views, card: EncoderCard, loader: Loader, title: str) -> Tens
         encoder = Encoder.pretrained(card).to(loader.device)
         encoder.refuse_chance()
         with Progress(title, len(missing)) as progress:
-            encode = partial(_batch, encoder, reduced, progress)
+            encode = partial(_batch, encoder, progress)
             for rows in missing.split(_BATCHES_A_FILE * loader.batch_size):
                 yield loader.scan(encode, replace(views, indices=rows), quiet=True)[0]
 
@@ -66,9 +68,8 @@ def _view_hashes(views: Views) -> list[str]:
     ]
 
 
-def _batch(encoder: Encoder, reduced: bool, progress: Progress, images: Tensor) -> list[Tensor]:
-    with torch.autocast("cuda" if images.is_cuda else "cpu", torch.bfloat16, enabled=reduced):
-        parts = images.split(CPU_BATCH) if images.is_cpu else [images]
-        features = torch.cat([encoder(part) for part in parts])
+def _batch(encoder: Encoder, progress: Progress, images: Tensor) -> list[Tensor]:
+    """On a CPU one image at a time is fastest, as its activations stay in the cache."""
+    features = torch.cat([*map(encoder, images.split(1) if images.is_cpu else [images])])
     progress.advance(len(images))
     return [features]

@@ -1,7 +1,6 @@
 """Decoding every listed image once, so that a bad file shows before training, and the summary."""
 
 import hashlib
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -40,6 +39,14 @@ class Inventory:
     """With the white level of these images."""
 
 
+def refuse_if_empty(listing: Listing) -> None:
+    if not listing.entries:
+        raise UserError(
+            f"No images found. Give a folder, list file or table of {FORMAT_NAMES} files."
+            + (f" Skipped:\n{_named(listing.skipped)}" if listing.skipped else "")
+        )
+
+
 def inspect_images(
     listing: Listing,
     decoding: Decoding = AS_STORED,
@@ -51,12 +58,8 @@ def inspect_images(
 
     `progress` is given the number of files done since its last call, as `tqdm.update` is.
     """
+    refuse_if_empty(listing)
     total = len(listing.entries)
-    if not total:
-        raise UserError(
-            f"No images found. Give a folder, list file or table of {FORMAT_NAMES} files."
-            + (f" Skipped:\n{_named(listing.skipped)}" if listing.skipped else "")
-        )
     results: list[ImageRecord | Skipped] = []
     for batch in _inspect_in_threads(listing.entries, decoding):
         results += batch
@@ -84,8 +87,7 @@ def _inspect_in_threads(
 ) -> Iterator[list[ImageRecord | Skipped]]:
     batches = (entries[at : at + _FILES_A_TASK] for at in range(0, len(entries), _FILES_A_TASK))
     threads = min(_MAX_THREADS, usable_cores())
-    # The decoder's own warning filters are not thread-safe; this puts the caller's back.
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         yield from pool.map(lambda batch: [_inspect(entry, decoding) for entry in batch], batches)
 
 

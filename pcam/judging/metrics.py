@@ -19,7 +19,10 @@ class Finding:
 class Cost(BaseModel):
     megabytes: float
     milliseconds: float
-    """For an image, on the CPU."""
+    """For an image, on one core of the CPU."""
+
+    def __str__(self) -> str:
+        return f"{self.megabytes:,.1f} MB, and {self.milliseconds:,.1f} ms an image"
 
 
 class Accuracy(NamedTuple):

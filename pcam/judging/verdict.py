@@ -50,6 +50,8 @@ class Verdict(NamedTuple):
     """Why there are no estimates."""
     notes: Sequence[Finding] = ()
     """About the target itself, whichever model is used."""
+    best_of_all: str | None = None
+    """Where the budget rules it out."""
 
 
 def decide(
@@ -60,12 +62,13 @@ def decide(
     copies: int = 0,
     taught: TeachersLabels | None = None,
     left_out: Mapping[str, float] | None = None,
+    affordable: Collection[str] | None = None,
 ) -> Verdict:
     """The source model must be the first of `candidates`. Of equals, the first wins.
 
     `small` names those that are one network, and not the teachers.
     `copies` is the number of the target's images that repeat another, and were left out here.
-    `by_given_labels` explains `left_out`.
+    `by_given_labels` explains `left_out`. `affordable` names those that fit the budget.
     """
     scores = {name: judge.scores(candidate) for name, candidate in candidates.items()}
     if taught:
@@ -78,6 +81,12 @@ def decide(
     if left_out and len(left_out) > 1:
         choice = by_given_labels(left_out)
         reason, warnings[choice.name] = choice.reason, []  # the labels know better than the signs
+    best_of_all = None
+    if affordable is not None:
+        small = [name for name in small if name in affordable]
+        if choice.name not in affordable:
+            best_of_all, reason = choice.name, Finding("best_within_budget", best=choice.name)
+            choice = Choice(max(affordable, key=lambda name: merit[name]), reason)
     images, wanted = len(judge.baseline.labels), _LEAST_IMAGES_A_CLASS
     if images < wanted * len(classes) and (doubt or not taught):
         warnings[choice.name].append(
@@ -86,7 +95,7 @@ def decide(
     elif doubt:
         warnings[choice.name].append(Finding("uncertain", cause=doubt, methods=[*candidates]))
     best_small = max(small, key=lambda name: (name == choice.name, merit[name]), default=None)
-    return Verdict(choice.name, reason, scores, warnings, best_small)
+    return Verdict(choice.name, reason, scores, warnings, best_small, best_of_all=best_of_all)
 
 
 def _ask_teachers(

@@ -24,6 +24,8 @@ _TEMPLATES = {
     "agrees_with_clusters": "Of the models that still match the source's classes, its predictions "
     "agree best with the target's own clusters: {own.cluster_agreement:.2f}, where the source "
     "model has {baseline.cluster_agreement:.2f}.",
+    "best_within_budget": "It is the best of the models that fit the budget, which {best} does "
+    "not.",
     "collapsed": "Predictions have collapsed onto few classes: about {spread:.0f} of {classes}, "
     "with {share:.0%} of the images called '{name}'. Distrust this model, unless the target is "
     "really so uneven.",

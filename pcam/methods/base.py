@@ -1,6 +1,7 @@
 """What the training loop and a saved model need from a method."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
@@ -13,6 +14,7 @@ from pcam.data.batches import Batch, RoundData, Task
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader, Views
 from pcam.data.views import within
+from pcam.devices import fastest_precision
 from pcam.errors import UserError
 from pcam.networks.architecture import Architecture, Network, check_supported, create_network
 from pcam.networks.layers import keep_frozen_statistics, run_network
@@ -22,6 +24,8 @@ if TYPE_CHECKING:  # so that a change to the report's figures retrains no source
     from pcam.explanations import Figure
 
 Weights = Mapping[str, Tensor]
+
+_PIXELS_AT_ONCE = 420_000
 
 
 class MethodSettings(Settings):
@@ -60,6 +64,22 @@ class Predictor(nn.Module):
     def input_scale(self) -> int:
         """How many times the preprocessing's size the images for `infer` are."""
         return 1
+
+    def fastest_precision(self, device: torch.device) -> torch.dtype:
+        raise NotImplementedError
+
+    def precision_on(self, device: torch.device) -> torch.dtype:
+        """Of predictions. In a lower one, only pcam's CPU kernels keep the batch from showing."""
+        is_known = device.type == "cpu" and type(self).infer.__module__.startswith("pcam.")
+        return self.fastest_precision(device) if is_known else torch.float32
+
+    def images_at_once(self, size: int) -> int:
+        """On a CPU. Larger activations leave its cache, and each needs newly cleared pages."""
+        return 1 << (max(1, _PIXELS_AT_ONCE // size**2).bit_length() - 1)
+
+    def as_shipped(self, loader: Loader) -> Loader:
+        """For predictions that are stored, so that they are the saved model's."""
+        return replace(loader, precision=self.precision_on(loader.device))
 
     def infer(self, images: Tensor) -> Inference:
         """Predict normalised images. In evaluation mode, no row depends on another."""
@@ -108,6 +128,9 @@ class Method(Predictor):
         super().__init__()
         self.vit: VisionTransformer = check_supported(vit) if self.needs_vit else vit
         self.settings = settings or self.Settings()
+
+    def fastest_precision(self, device: torch.device) -> torch.dtype:
+        return fastest_precision(device, self.vit.num_features)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -1,7 +1,5 @@
 """The baseline for the adapted methods: plain training on the source and on pseudo-labels."""
 
-from typing import Literal
-
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -14,7 +12,6 @@ from pcam.networks.layers import run_network
 
 
 class SelfTrainingSettings(MethodSettings):
-    start: Literal["source"] = "source"
     pseudo_labels: LabelSettings = LabelSettings(with_teachers=True, labels="propagation")
 
     @property

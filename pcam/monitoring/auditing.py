@@ -42,7 +42,7 @@ def audit_images(
         )
     paths, hashes = zip(*((each.entry.path, each.sha256) for each in domain.images), strict=True)
     table = ImageTable.of(ImageSet(paths, hashes, domain.decodings), domain.labels)
-    loader = Loader(model.card.preprocessing, model.mean.device)
+    loader = model.method.as_shipped(Loader(model.card.preprocessing, model.mean.device))
     with model.evaluating():
         features = model.method.predict_domain(table.labelled, loader).features
     return table, wrong_labels([features], table.known_labels)

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
-from timm.layers import Attention
+from timm.layers import Attention, Mlp
 from timm.models.deit import VisionTransformerDistilled
 from timm.models.vision_transformer import Block, VisionTransformer
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
+
+from pcam.kernels import linear_and_gelu
 
 R = TypeVar("R")
 
@@ -92,7 +94,15 @@ def complete(block: Block, tokens: Tensor, attended: Tensor, gate: Tensor | None
     if mixed.shape[1] < tokens.shape[1]:
         tokens = tokens[:, : mixed.shape[1]]
     tokens = tokens + block.drop_path1(block.ls1(attention.proj_drop(attention.proj(mixed))))
-    return tokens + block.drop_path2(block.ls2(block.mlp(block.norm2(tokens))))
+    return tokens + block.drop_path2(block.ls2(_through_mlp(block.mlp, block.norm2(tokens))))
+
+
+def _through_mlp(mlp: Any, tokens: Tensor) -> Tensor:
+    is_plain = type(mlp) is Mlp and type(mlp.fc1) is nn.Linear
+    is_fusible = is_plain and type(mlp.act) is nn.GELU and mlp.act.approximate == "none"
+    if not is_fusible or mlp.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
+        return mlp(tokens)
+    return mlp.fc2(mlp.norm(linear_and_gelu(tokens, mlp.fc1.weight, mlp.fc1.bias)))
 
 
 def run_block(block: Block, tokens: Tensor, rows: int | None = None) -> Tensor:

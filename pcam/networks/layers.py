@@ -56,6 +56,12 @@ def freeze(network: Network, blocks: int) -> None:
         module.requires_grad_(True)
 
 
+def freeze_norms(network: nn.Module) -> None:
+    for layer in network.modules():
+        if isinstance(layer, BatchNorm):
+            layer.requires_grad_(False)
+
+
 def keep_frozen_statistics(network: nn.Module) -> None:
     """A batch normalisation whose weights are frozen does not follow the batches either."""
     for layer in network.modules():

@@ -208,7 +208,7 @@ def _student(
     assert target and last
     own = crops.within(last.source_boxes, last.target_boxes)[1] if crops else None
     finish(model, table, target, own, loader)
-    explain = partial(_explain, method, table, last, loader)
+    explain = partial(_explain, method, table, last, method.as_shipped(loader))
     return Adapted(model, target, reference(target.boxes), explain, None if own is labels else own)
 
 

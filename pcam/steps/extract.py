@@ -48,7 +48,7 @@ def extract(
     model: Classifier, table: ImageTable, source: Tensor, target: Tensor, runtime: RuntimeSettings
 ) -> SourceModelFeatures:
     """`source` and `target` are each domain's `domain_reference`."""
-    loader = runtime.loader(model.card.preprocessing)
+    loader = model.method.as_shipped(runtime.loader(model.card.preprocessing))
 
     def seen(images: ImageSet, views: Tensor) -> DomainFeatures:
         found = model.method.to(loader.device).predict_domain(images, loader)

@@ -42,6 +42,7 @@ def finish(
     source_features: Tensor | None = None,
 ) -> None:
     """Completes `model.card`. `target` is the method's inference, and `labels` the teachers'."""
+    loader = model.method.as_shipped(loader)
     is_student = model.card.architecture is not None and model.card.method != BASELINE
     rows, unseen = _open_rows(table, labels), table.unseen(is_student)
     fresh = unseen[rows] | ~unseen[rows].any()

@@ -1,6 +1,6 @@
 """The verdict on a task's finished models, and the estimate of each one's accuracy."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ def judge(
     extracted: SourceModelFeatures,
     pseudo: PseudoLabels | None,
     course: Course,
+    affordable: Collection[str] | None = None,
 ) -> Verdict:
     """The source model comes first. `pseudo` is None where it was the only labeller."""
     foreign = models[BASELINE].rejected
@@ -70,6 +71,7 @@ def judge(
         len(judged) - len(rows),
         taught,
         {n: e.left_out for n, e in models.items() if labels_count and e.left_out is not None},
+        affordable,
     )
     if foreign.any() and not table.allows_unknown:
         facts = {"count": foreign.sum(), "images": len(foreign), "share": foreign.mean()}

@@ -1,6 +1,6 @@
 """Refusals and warnings that need no training. Nothing that is seen here reaches a model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from pcam.errors import UserError, some
@@ -23,17 +23,21 @@ def check_depth(name: str, frozen: int, blocks: int) -> None:
         )
 
 
+def check_classes(source: str, classes: Collection[object], notes: Iterable[str]) -> None:
+    if len(classes) < 2:
+        raise UserError(
+            f"The source '{source}' needs labelled images of two classes or more, and has "
+            f"{len(classes)}. Give a folder of class folders, or a list with labels."
+            + "".join(f" {note}" for note in notes)
+        )
+
+
 def source_notes(source: DomainFacts) -> Iterator[str]:
     """Refuses a domain that cannot be a source, and says what to beware of in one that can."""
     name, summary, _ = source
     if summary["label_problem"]:
         raise UserError(summary["label_problem"])
-    if len(summary["classes"]) < 2:
-        raise UserError(
-            f"The source '{name}' needs labelled images of two classes or more, and has "
-            f"{len(summary['classes'])}. Give a folder of class folders, or a list with labels."
-            + "".join(f" {note}" for note in summary.get("notes", ()))
-        )
+    check_classes(name, summary["classes"], summary.get("notes", ()))
     if unlabelled := summary["unlabelled"]:
         yield f"{unlabelled} images of {name} have no label, and are not trained on."
     if count := len(summary["conflicts"]):

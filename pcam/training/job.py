@@ -11,6 +11,7 @@ from torch import Tensor
 from pcam.data.batches import RoundData, Task
 from pcam.methods.base import Inference, Method
 from pcam.model import Classifier
+from pcam.networks.layers import freeze_norms
 from pcam.runtime import RuntimeSettings
 from pcam.training.checkpoints import Checkpoints
 from pcam.training.curves import Point
@@ -38,6 +39,8 @@ class Training:
         """Trains `model` in place."""
         method, runtime = self.model.method, self.runtime
         assert isinstance(method, Method)
+        if self.settings.frozen_norms:
+            freeze_norms(method.vit)
         if runtime.gradient_checkpointing:
             method.vit.set_grad_checkpointing()
         method.flex_attention = runtime.flex_attention

@@ -52,6 +52,8 @@ class TrainingSettings(Settings):
     clip: PositiveFloat | None = 1.0
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     frozen_blocks: NonNegativeInt = 0
+    frozen_norms: bool = False
+    """Every batch normalisation keeps its weights and its statistics."""
     rounds: PositiveInt = 1
     """The target is predicted after each round, and pairs and boxes are refreshed between them."""
     keep: Literal["last", "best"] = "last"

@@ -209,7 +209,7 @@ class Trainer:
         self.method.eval()
         may_be_kept = last or self._settings.keep == "best"
         with self._termination.allowed():
-            loader = self._loader if may_be_kept else self._quick_loader
+            loader = self.method.as_shipped(self._loader) if may_be_kept else self._quick_loader
             started = perf_counter()
             inference = self.method.predict_domain(task.target, loader)
             self.test_seconds = perf_counter() - started

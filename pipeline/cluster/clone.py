@@ -12,11 +12,11 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 from typing import Any, Self
 
-import networkx
 from dvc.config import Config
 from dvc.exceptions import DvcException
 from dvc.fs import HTTPFileSystem
 from dvc.repo import Repo
+from dvc.stage import Stage
 from dvc.stage.cache import RunCacheNotFoundError, _can_hash, _get_stage_hash
 from dvc.stage.loader import StageLoader
 from dvc.stage.serialize import to_single_stage_lockfile
@@ -66,7 +66,7 @@ class Clone:
             named = [s for name, s in self._stages.items() if target in (name, _group(name))]
             if not named:
                 raise self._unknown(target)
-            wanted |= {*named, *(up for s in named for up in networkx.descendants(self._graph, s))}
+            wanted |= {*named, *self._above(named)}
         return {
             name: {upstream.addressing for upstream in self._graph[stage]}
             for name, stage in self._stages.items()
@@ -173,10 +173,16 @@ class Clone:
     def _inputs(self, name: str) -> set[Any]:
         """With the stages whose outputs it may read though DVC knows only a digest of them."""
         stage = self._stages[name]
-        above = networkx.descendants(self._graph, stage)
+        above = self._above([stage])
         places = ("data/", *_ADAPT_ALSO_READS * (_group(name) == "adapt"))
         hashed = {s for s in above if any(out.def_path.startswith(places) for out in s.outs)}
         return {*self._graph[stage], *hashed}
+
+    def _above(self, stages: Iterable[Stage]) -> set[Stage]:
+        found = set[Stage]()
+        while stages := {up for each in stages for up in self._graph[each]} - found:
+            found |= stages
+        return found
 
     def _unknown(self, name: str) -> UserError:
         close = suggest(name, {*map(_group, self._stages)} if "@" not in name else self._stages)

@@ -2,14 +2,12 @@
 
 from pathlib import Path
 
-from pcam.devices import pick_device
 from pcam.inputs.columns import Columns
 from pcam.judging.wording import comparison_text
-from pcam.model import load
 from pcam.monitoring.comparing import compare
 from pcam.settings import parse
 
-from ..store.recommended import model_folder
+from .loading import load_on
 
 
 def run(
@@ -19,11 +17,12 @@ def run(
     as_json: bool,
     batch_size: int,
     device: str,
+    precision: str | None = None,
     label_column: list[str] | None = None,
     path_column: list[str] | None = None,
 ) -> None:
     columns = parse(Columns, {"label_column": label_column, "path_column": path_column})
-    before, after = (load(model_folder(each)).to(pick_device(device)) for each in (old, new))
+    before, after = (load_on(device, each, precision) for each in (old, new))
     found = compare(before, after, path, columns=columns, batch_size=batch_size)
     print(found.model_dump_json(indent=2) if as_json else comparison_text(found))
     if found.worse:

@@ -2,13 +2,11 @@
 
 from pathlib import Path
 
-from pcam.devices import pick_device
 from pcam.inputs.columns import Columns
-from pcam.model import load
 from pcam.monitoring.drifting import drift
 from pcam.settings import parse
 
-from ..store.recommended import model_folder
+from .loading import load_on
 
 
 def run(
@@ -17,10 +15,11 @@ def run(
     as_json: bool,
     batch_size: int,
     device: str,
+    precision: str | None = None,
     path_column: list[str] | None = None,
 ) -> None:
     columns = parse(Columns, {"path_column": path_column})
-    classifier = load(model_folder(model)).to(pick_device(device))
+    classifier = load_on(device, model, precision)
     found = drift(classifier, path, columns=columns, batch_size=batch_size)
     outcome = "have drifted from" if found.drifted else "show no drift from"
     headline = f"The {found.images:,} images tested {outcome} those that the model was adapted to."

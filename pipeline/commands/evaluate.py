@@ -6,17 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from pcam.devices import pick_device
 from pcam.errors import UserError, quoted
 from pcam.inputs.columns import Columns
 from pcam.judging.assessment import Assessment, LeftOut
 from pcam.judging.scoring import UNLABELLED, score, true_numbers
 from pcam.judging.wording import assessment_text, left_out_sentences
-from pcam.model import Classifier, load
+from pcam.model import Classifier
 from pcam.monitoring.labelled import predict_readable, read_labelled
 from pcam.settings import parse
 
-from ..store.recommended import model_folder
+from .loading import load_on
 
 
 def run(
@@ -25,11 +24,12 @@ def run(
     as_json: bool,
     batch_size: int,
     device: str,
+    precision: str | None = None,
     label_column: list[str] | None = None,
     path_column: list[str] | None = None,
 ) -> None:
     columns = parse(Columns, {"label_column": label_column, "path_column": path_column})
-    classifier = load(model_folder(model)).to(pick_device(device))
+    classifier = load_on(device, model, precision)
     paths, labels, hashes, unlabelled = read_labelled(path, columns)
     # Before any image is left out, as which names join depends on all of them.
     truth, classes = true_numbers(labels, classifier.classes, {}), classifier.classes

@@ -9,7 +9,6 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
-from pcam.devices import pick_device
 from pcam.errors import ImageError, UserError
 from pcam.familiar.drift import LEAST_IMAGES, DriftWatch
 from pcam.files import replacing
@@ -17,12 +16,11 @@ from pcam.inputs.columns import Columns
 from pcam.inputs.entries import Entry, Skipped
 from pcam.inputs.find import check_columns, iter_images
 from pcam.inputs.spreadsheet_cells import path_cell, text_cell
-from pcam.model import load
 from pcam.progress import track
 from pcam.settings import parse
 from pcam.unknown import UNKNOWN
 
-from ..store.recommended import model_folder
+from .loading import load_on
 from .overwriting import refuse_to_overwrite
 
 _COLUMNS, _BOX = ["path", "label", "confidence"], ["left", "top", "right", "bottom"]
@@ -38,6 +36,7 @@ def run(
     batch_size: int,
     boxes: bool,
     device: str,
+    precision: str | None = None,
     probabilities: bool = False,
     path_column: list[str] | None = None,
 ) -> None:
@@ -46,7 +45,7 @@ def run(
     refuse_to_overwrite(out, "--out", _holds_predictions)
     chosen = parse(Columns, {"path_column": path_column})
     check_columns([path], chosen)
-    classifier = load(model_folder(model)).to(pick_device(device))
+    classifier = load_on(device, model, precision)
     # The prefix keeps a class from taking another column's name, or from starting a formula.
     columns = {f"probability_{name}": name for name in classifier.classes if probabilities}
     if classifier.card.unknown:
@@ -67,7 +66,7 @@ def run(
         log.warning("Skipped %s: %s.", file.path, file.reason)
 
     def skip(error: ImageError) -> None:
-        report(Skipped(waiting.pop().name, error.reason))
+        report(Skipped(waiting.popleft().name, error.reason))
 
     with _opened(out) as file:
         writer = csv.writer(file, lineterminator="\n")

@@ -14,9 +14,11 @@ from pcam.errors import UserError
 from pcam.files import write_json
 from pcam.inputs.given_labels import labelled_images
 
+from ..config.budgeting import add_small_student, begin_with_budget
 from ..config.data_sets import write_lists
 from ..config.editing import ParamsEditor, differences
 from ..config.repository import record_baseline
+from ..config.sources import check_sources
 from ..config.studies import study_text
 from ..config.watching import (
     check_data_paths,
@@ -52,6 +54,8 @@ def run(
     unknown: bool = False,
     target_labels: Sequence[Path] = (),
     from_last: bool = False,
+    max_ms: float | None = None,
+    max_mb: float | None = None,
     **reading: Any,
 ) -> None:
     """`reading` has the options that stand for settings under `data`, such as `white_level`."""
@@ -61,6 +65,10 @@ def run(
     with claiming(folder) as claim:
         path = folder / layout.PARAMS
         before = read_params(path) if path.exists() else None
+        if target is not None:  # first, as choosing a preset takes seconds
+            check_sources(
+                folder, sources, target, before or {}, assignments, reading, target_labels
+            )
         editor = ParamsEditor(_starting_text(path, preset, new_data=bool(sources)), folder)
         if target is not None:
             editor.choose_task(sources[0], target, *sources[1:])
@@ -73,13 +81,16 @@ def run(
         for key, value in reading.items():
             if value is not None:
                 editor.set(f"data.{key}", value)
+        for key, limit in (("max_ms", max_ms), ("max_mb", max_mb)):
+            if limit is not None:
+                editor.set(f"budget.{key}", limit)
         if methods is not None:
             editor.choose_methods(methods)
         for study in studies:
             editor.add_variants(parse_yaml(study_text(study)))
         for assignment in assignments:
             editor.assign(assignment)
-        for each in filter(None, [*sources, target, held_out]):
+        for each in filter(None, [target, held_out]):
             check_given_path(each.expanduser(), chosen_columns(editor.values))
         _check(editor, folder, data, target_labels)
         if sources and preset is None and editor.values["backbone"].get("weights") == "random":
@@ -88,6 +99,8 @@ def run(
             )
         if from_last and not any((folder / layout.MODELS).rglob("model.json")):
             raise UserError(f"{folder} has no models yet. Run it without --from-last.")
+        if editor.values.get("budget") not in (None, (before or {}).get("budget")):
+            begin_with_budget(editor, folder)
         claim()
         keep_last_good(folder)
         kept = keep_earlier_models(folder) if target_labels or from_last else None
@@ -97,11 +110,21 @@ def run(
         set_up(folder, editor.text)
         for line in differences(before, editor.values) if before else ():
             log.info("  %s", line)
-        reproduce(folder)
+        _reproduce(editor, folder)
         (folder / layout.LAST_GOOD_PARAMS).write_text(editor.text, encoding="utf-8")
         link_outputs(folder)
         record_baseline(folder)
         _show_results(folder)
+
+
+def _reproduce(editor: ParamsEditor, folder: Path) -> None:
+    (folder / layout.RUN_LOG).unlink(missing_ok=True)
+    while editor.values.get("budget"):
+        reproduce(folder, until="adapt")
+        if not add_small_student(editor, folder):
+            break
+        set_up(folder, editor.text)
+    reproduce(folder)
 
 
 def _starting_text(path: Path, preset: str | None, new_data: bool) -> str:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from pcam.config.benchmarks import BENCHMARKS
 from pcam.config.experiment import Experiment, Name
 from pcam.config.recipes import resolve_recipes
+from pcam.judging.budget import Budget
 from pcam.methods import BASELINE
 from pcam.settings import Settings, parse, suggest
 from pcam.steps.adapt import Recipe
@@ -63,6 +64,7 @@ class Params(Experiment):
     target_labels: list[DataPath] = Field(default_factory=list)
     start_from: DataPath | None = None
     """A workspace, or a folder in `earlier/`, whose models training starts from."""
+    budget: Budget | None = None
     embedded: list[Literal["digits"]]
     watch: list[Watch]
     tracking: TrackingSettings

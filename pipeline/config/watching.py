@@ -117,7 +117,7 @@ def _walk(root: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
 def check_data_paths(params: Mapping[str, Any], workspace: Path = Path()) -> None:
     for path in [] if params["embedded"] else data_paths(params):
         if (workspace / path).exists():
-            _refuse_broken_links(workspace / path)
+            refuse_broken_links(workspace / path)
         elif path in label_paths(params):
             raise UserError(f"{path} does not exist. Put it back, or mend 'target_labels'.")
         elif benchmark := lookup(params, "benchmark.name"):
@@ -131,12 +131,12 @@ def check_data_paths(params: Mapping[str, Any], workspace: Path = Path()) -> Non
 def check_given_path(path: Path, columns: Columns) -> None:
     """Without decoding an image or importing torch, so that a refusal comes at once."""
     if path.is_dir():
-        _refuse_broken_links(path)
+        refuse_broken_links(path)
     else:
         list_domain(path, columns)
 
 
-def _refuse_broken_links(folder: Path) -> None:
+def refuse_broken_links(folder: Path) -> None:
     """DVC cannot hash a folder that holds one."""
     files = (parent / name for parent, _, names in _walk(folder) for name in names)
     if broken := sorted(str(path) for path in files if not path.exists()):

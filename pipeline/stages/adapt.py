@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from pcam import ranks
+from pcam.costs import cost_of
 from pcam.data.batches import RoundData
 from pcam.errors import UserError
 from pcam.methods import find_method
@@ -28,7 +29,7 @@ from ..store.method_code import read_method_plan
 from ..store.params import lookup
 from ..store.plans import MethodPlan, PairingPlan, digest_of_given
 from ..store.pseudo_labels import read_course, read_labelling, write_labels
-from ..store.runs import RUN_FILE, Curves, Predictions, Times
+from ..store.runs import RUN_FILE, Costs, Curves, Predictions, Times
 from ..store.stage import Stage
 from ..store.task_features import read_task
 from ..store.teachers import teachers_libraries
@@ -130,3 +131,5 @@ def _write(run: layout.Run, adapted: Adapted, resumable: Resumable) -> None:
             resumable.stamp(model)
         resumable.write_record(run.record, model)
     model.save(run.model)
+    megabytes = (run.model / layout.MODEL_WEIGHTS).stat().st_size / 1e6
+    Costs(cost=cost_of(model.cpu(), megabytes)).write(Costs.file(run))

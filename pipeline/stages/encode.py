@@ -1,6 +1,7 @@
-"""A domain's features in each teacher. Empty when no method needs a teacher."""
+"""A domain's features in each teacher. Empty unless a method and a task need them."""
 
 from ..store import layout
+from ..store.plans import DomainPlan
 from ..store.stage import Stage
 from ..store.teachers import PinnedTeachers, teachers_libraries, write_features
 
@@ -9,7 +10,7 @@ late_imports = teachers_libraries
 
 def run(stage: Stage, name: str) -> None:
     teachers, features = PinnedTeachers.read(stage.input(layout.TEACHERS)), []
-    if teachers.cards:
+    if teachers.cards and DomainPlan.read(stage.input(DomainPlan.file(name))).is_used:
         # Imported here, as it takes seconds.
         from pcam.encoders.teacher_features import encode_domain
 

@@ -100,6 +100,8 @@ def _from_sample(truth: np.ndarray, probabilities: np.ndarray, classes: int) -> 
 def _predict(stage: Stage, this: layout.Run) -> np.ndarray:
     # Imported here, as only a held-out split needs the model.
     from pcam.data.image_set import ImageSet
+    from pcam.encoders.teacher_features import encode_domain
+    from pcam.methods.parts.frozen import FrozenMethod
     from pcam.model import load
 
     from ..store.inputs import read_images
@@ -108,6 +110,12 @@ def _predict(stage: Stage, this: layout.Run) -> np.ndarray:
     read_method_plan(stage, this.method)
     model, images = load(this.model), read_images(stage, this.target, "held_out")
     images = ImageSet(images.paths, images.hashes, model.card.decoding)  # as `predict` reads them
-    loader = runtime_of(stage).loader(model.card.preprocessing)
-    inference = model.method.to(loader.device).predict_domain(images, loader)
+    method, runtime, view = model.method, runtime_of(stage), model.card.preprocessing
+    if isinstance(method, FrozenMethod):
+        name = f"the held-out part of {this.target}"
+        features = encode_domain(images, method.cards, runtime, name, view=view)
+        inference = method.infer_features(features)
+    else:
+        loader = method.as_shipped(runtime.loader(view))
+        inference = method.to(loader.device).predict_domain(images, loader)
     return model.conclude(inference).probabilities.numpy()

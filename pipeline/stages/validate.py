@@ -13,6 +13,7 @@ from pcam.encoders.settings import TeacherSettings
 from pcam.errors import UserError
 from pcam.files import write_json
 from pcam.hashing import digest
+from pcam.judging.budget import Budget
 from pcam.methods import BASELINE, is_loadable, outside_address
 from pcam.steps.adapt import Recipe
 
@@ -29,6 +30,8 @@ from ..store import layout
 from ..store.method_code import look_in_workspace, method_hashes
 from ..store.plans import (
     BackbonePlan,
+    BudgetPlan,
+    DomainPlan,
     LabellingPlan,
     LearningPlan,
     MethodPlan,
@@ -75,6 +78,10 @@ def run(stage: Stage) -> None:
         labelled_at_random=params.data.labelled_at_random,
         first_seed=params.seeds[0],
     ).write(layout.SCORING_PLAN)
+    BudgetPlan(budget=params.budget or Budget()).write(layout.BUDGET_PLAN)
+    used = {name for task in params.tasks for name in (task.source, task.target)}
+    for name in params.domains:
+        DomainPlan(is_used=name in used).write(DomainPlan.file(name))
     comparability(params, recipes).write(layout.BENCHMARK_PLAN)
     watched: dict[str, Signature] = {
         name: Signature.read(layout.WATCHED / f"{name}.json") for name in params.watch

@@ -9,6 +9,7 @@ from typing import ClassVar
 from pydantic import Field, JsonValue
 
 from pcam.hashing import digest, file_hash
+from pcam.judging.budget import Budget
 
 from . import layout
 from .record import Record
@@ -86,6 +87,20 @@ class ScoringPlan(Record):
     held_out: list[str]
     labelled_at_random: bool = False
     first_seed: int = 0
+
+
+class BudgetPlan(Record):
+    budget: Budget
+
+
+class DomainPlan(Record):
+    """A domain that no task uses is not encoded."""
+
+    is_used: bool
+
+    @staticmethod
+    def file(domain: str) -> Path:
+        return layout.CHECKS / "domains" / f"{domain}.json"
 
 
 class Comparability(Record):

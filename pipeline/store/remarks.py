@@ -7,6 +7,12 @@ from pcam.judging.scoring import Scores
 
 from .results import Result
 
+_BASES = {
+    "held_out/accuracy": "On the held-out images",
+    "estimated_accuracy": "By the estimates",
+    "accuracy": "On the labelled target images",
+}
+
 
 def accuracy_remarks(result: Result, with_cause: bool = True) -> list[str]:
     """How good the model is on new images, and then on its target."""
@@ -25,25 +31,39 @@ def accuracy_remarks(result: Result, with_cause: bool = True) -> list[str]:
 
 
 def cost_remark(result: Result) -> str | None:
-    if not (cost := result.cost):
-        return None
-    return (
-        f"It takes {cost.megabytes:,.1f} MB, and {cost.milliseconds:,.1f} ms an image on the CPU."
-    )
+    return f"It takes {result.cost} on one core." if result.cost else None
 
 
 def small_remark(best: Result, results: Sequence[Result]) -> str | None:
-    """Where the recommended model is the teachers."""
-    wanted = best.run._replace(method=best.verdict.best_small or best.run.method)
-    if not (small := next((r for r in results if r.run == wanted != best.run), None)):
-        return None
-    figure = ""
+    """What a small model gives up: the best one, or the recommended one under a budget."""
+
+    def rival(method: str | None) -> Result | None:
+        wanted = best.run._replace(method=method or best.run.method)
+        return next((each for each in results if each.run == wanted != best.run), None)
+
+    if unbounded := rival(best.verdict.best_of_all):
+        first = f"Without the budget, {unbounded.run.method} would be recommended."
+        return " ".join(filter(None, [first, cost_remark(unbounded), _given_up(best, unbounded)]))
+    if not (small := rival(best.verdict.best_small)):
+        name = best.verdict.best_small
+        return name and f"The best small model is the recommended one, {name}."
+    figure, name = "", small.run.method
     if scores := small.evaluation.held_out:
         figure = f", with {scores.accuracy:.1f}% on the held-out images"
     elif found := small.estimate:
         figure = f", estimated at {found.accuracy:.1f}% ({found.low:.1f} to {found.high:.1f})"
-    remark = f"The best small model is {wanted.method}{figure}, in {wanted.model.as_posix()}."
-    return " ".join(filter(None, [remark, cost_remark(small)]))
+    first = f"The best small model is {name}{figure}, in {small.run.model.as_posix()}."
+    return " ".join(filter(None, [first, cost_remark(small), _given_up(small, best)]))
+
+
+def _given_up(small: Result, large: Result) -> str:
+    ours, theirs, name = small.metrics, large.metrics, small.run.method
+    for figure, basis in _BASES.items():
+        if figure in ours and figure in theirs:
+            lost = round(theirs[figure] - ours[figure], 1)
+            amount = f"{lost:.1f} points" if lost > 0 else "nothing"
+            return f"{basis}, {name} gives up {amount} against {large.run.method}."
+    return f"Only labelled images can tell what {name} gives up."
 
 
 def withheld_remark(result: Result) -> str | None:

@@ -80,6 +80,8 @@ class Verdict(Record):
     warnings: dict[str, list[str]]
     best_small: str | None = None
     """The best of the models that are one network, and not the teachers."""
+    best_of_all: str | None = None
+    """Where the budget rules it out."""
     costs: dict[str, Cost] = Field(default_factory=dict)
     estimates: dict[str, Estimate] = Field(default_factory=dict)
     """Of each method's accuracy on new images, without labels. Empty where they are withheld."""

@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, JsonValue
 
 from pcam.errors import UserError
+from pcam.judging.metrics import Cost
 from pcam.judging.seen_images import SeenImages
 
 from . import layout
@@ -118,6 +119,20 @@ class Times(Record):
     @staticmethod
     def file(run: Run) -> Path:
         return run.record / "times.json"
+
+
+class Costs(Record):
+    """Measured once, so that a model stays on its side of a budget."""
+
+    cost: Cost
+
+    @classmethod
+    def of(cls, run: Run) -> Cost:
+        return cls.read(cls.file(run)).cost
+
+    @staticmethod
+    def file(run: Run) -> Path:
+        return run.record / "costs.json"
 
 
 def starting_models(start_from: Path, method: str) -> dict[str, str]:

@@ -64,6 +64,20 @@ def test_the_best_small_model_is_named_beside_a_large_one():
     assert (found.recommended, found.best_small) == ("large", "fair")
 
 
+def test_a_budget_gets_the_best_of_the_models_that_fit():
+    labels = {
+        "source_only": mistaken(4),
+        "large": TRUTH,
+        "fair": mistaken(10),
+        "dear": mistaken(20),
+    }
+    models = {name: Candidate(each, features(1, shift=1)) for name, each in labels.items()}
+    judge, small = Judge(features(0), TRUTH, models["source_only"]), ["source_only", "fair", "dear"]
+    found = worded(judge, models, CLASSES, small, affordable=small[:2])
+    assert (found.recommended, found.best_small, found.best_of_all) == ("fair", "fair", "large")
+    assert worded(judge, models, CLASSES, small, affordable=models).best_of_all is None
+
+
 def test_swapped_classes_cluster_perfectly_and_are_vetoed():
     found = verdict(swapped=np.array([1, 0, 2, 3])[TRUTH])
     assert found.scores["swapped"] == pytest.approx(

@@ -49,6 +49,18 @@ def test_it_trains_predicts_and_exports(method, tmp_path):
     assert export_onnx(model, tmp_path / "model.onnx") < TOLERANCE
 
 
+def test_frozen_norms_stay_as_they_were_while_the_rest_trains(tmp_path):
+    write_domain(tmp_path / "a", 0)
+    write_domain(tmp_path / "b", 1, brighter=10)
+    own = "method.self_training={start: pretrained, training: {frozen_norms: true}}"
+    settings = settings_for("test_resnet", "pretrain.steps=1", own)
+    network = pcam.adapt(
+        tmp_path / "a", tmp_path / "b", "self_training", settings=settings
+    ).method.vit
+    assert not network.bn1.running_mean.any() and (network.bn1.weight == 1).all()
+    assert network.conv1[0].weight.requires_grad and network.fc.weight.any()
+
+
 def test_frozen_layers_keep_their_weights_and_their_statistics():
     network = create_network(Architecture(timm_name="test_resnet", image_size=16), 3)
     freeze(network, 6)

@@ -50,6 +50,19 @@ def test_help_imports_nothing_heavy():
 
 
 @pytest.mark.parametrize(
+    ("source", "message"),
+    [("a/red", "two classes or more"), ("empty", "No images found"), ("none", "does not exist")],
+)
+def test_a_bad_source_is_refused_without_torch(source, message):
+    Path("empty").mkdir()
+    command = [sys.executable, "-X", "importtime", "-m", "pcam_pipeline.cli", "run", "work"]
+    output = call(*command, "--source", source, "--target", "b", status=2)
+    assert message in output
+    assert "torch" not in {line.rpartition("|")[2].strip() for line in output.splitlines()}
+    assert not Path("work").exists()
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["--set", "adapt.stepz=3"], "Unknown setting 'adapt.stepz'. Did you mean 'steps'?"),

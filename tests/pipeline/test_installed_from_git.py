@@ -16,6 +16,7 @@ from tests.workspaces import (
     mlflow_runs,
     preloaded_python,
     read_rows,
+    run_log,
     stages_run,
 )
 
@@ -77,11 +78,12 @@ def test_an_image_changed_behind_the_list_is_noticed(user):
 def test_missing_files_stop_the_run_with_one_message(user):
     for path in user.paths[1:3]:
         path.unlink()
+    before = run_log(user.workspace)
     output = call(user.command, *user.arguments, cwd=user.home, status=2)
     message = output.rpartition("\nError: ")[2]
     assert all(path.name in message for path in user.paths[1:3])
     assert "Traceback" not in output
-    assert stages_run(output) == set()
+    assert run_log(user.workspace) == before
     output = dvc(user.workspace, "repro", status=255)
     assert all(path.name in output for path in user.paths[1:3])
     assert stages_run(output) == {"watch@images"}

@@ -29,7 +29,9 @@ from tests.workspaces import (
     mlflow_runs,
     preloaded_python,
     read_rows,
+    run_log,
     small_settings,
+    stages_logged,
     stages_run,
 )
 
@@ -65,6 +67,7 @@ def user(tmp_path_factory):
     announcing.chmod(0o755)
     output = call(command, *arguments, cwd=home, PCAM_PYTHON=str(announcing))
     workspace = home / "my work"
+    log = run_log(workspace)
     rows = {row["method"]: row for row in read_rows(workspace / "reports/results.csv")}
     return SimpleNamespace(**locals())
 
@@ -76,12 +79,13 @@ def test_the_wheel_claims_no_common_name(user):
 
 
 def test_every_stage_runs_with_the_chosen_interpreter(user):
-    assert user.output.count("chosen interpreter") == len(stages_run(user.output)) > len(TRAINED)
+    assert user.output.count("chosen interpreter") == len(stages_run(user.log)) > len(TRAINED)
 
 
-def test_the_table_is_printed_once_and_dvcs_advice_never(user):
+def test_the_table_is_printed_once_and_dvcs_chatter_never(user):
     assert user.output.count("Results of task") == 1
-    assert not any(advice in user.output for advice in ("git add", "autostage", "dvc push"))
+    chatter = ("git add", "autostage", "dvc push", "Running stage", "lock file", "stage.sh", "\x1e")
+    assert not any(each in user.output for each in chatter)
 
 
 def test_results_hold_each_method_and_one_recommendation(user):
@@ -125,7 +129,8 @@ def test_adapt_gives_the_weights_of_the_stages(method, user):
 
 
 def test_oddities_are_reported_before_training(user):
-    before = user.output.partition("Running stage 'pretrain")[0]
+    before = user.log.partition("Running stage 'pretrain")[0]
+    assert all(line[10:] in user.output for line in before.splitlines() if "Warning" in line)
     assert "skipped other/empty.png (empty file)" in before
     assert "1 images are in both" in before
     assert "has: other. Their images count as unknown in the scores" in before
@@ -142,9 +147,8 @@ def test_running_again_trains_nothing_and_keeps_edits(user):
     params = user.workspace / "params.yaml"
     assert stages_run(dvc(user.workspace, "repro")) == set()
     params.write_text(params.read_text() + "# my note\n")
-    assert stages_run(
-        call(user.command, *user.arguments, cwd=user.home, PCAM_PYTHON=user.python)
-    ) == {"validate"}
+    call(user.command, *user.arguments, cwd=user.home, PCAM_PYTHON=user.python)
+    assert stages_logged(user.workspace) == {"validate"}
     assert params.read_text().endswith("# my note\n")
 
 

@@ -114,8 +114,8 @@ def test_the_verdict_knows_the_teacher_and_how_well_it_foresees_enough_given_lab
     asked, names = [], ["source_only", *methods.split(", ")]
     monkeypatch.setattr("pcam.steps.judge.LEAST_GIVEN", least)
     monkeypatch.setattr("pcam.steps.judge.decide", lambda *a: asked.append(a) or decide(*a))
-    recommend._verdict(Stage(), [Run("labelled", "unlabelled", name, 0) for name in names], {})
-    ((*_, taught, left_out),) = asked
+    recommend._verdict(Stage(), [Run("labelled", "unlabelled", name, 0) for name in names])
+    ((*_, taught, left_out, _),) = asked
     assert (taught.teacher, [*left_out]) == (teacher, scored)
     assert all(0.5 < each <= 1 for each in left_out.values())
 

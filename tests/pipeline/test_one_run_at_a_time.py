@@ -61,6 +61,8 @@ def first(tmp_path_factory):
     home = tmp_path_factory.mktemp("first")
     workspace = toy_workspace(home / "my work", "ab", "methods=[source_only]")
     with held_in_a_stage(home, pcam, "run", workspace):
+        log = workspace / ".pcam/run.log"  # which the first run writes a moment later
+        wait_for(lambda: log.exists() and "> exec" in log.read_text())
         meanwhile = try_to_change(workspace)
     return SimpleNamespace(**locals())
 

@@ -12,7 +12,7 @@ from dvc.repo import Repo
 from pipeline.cluster.clone import Clone
 from pipeline.cluster.snapshot import Snapshot
 from pipeline.process.dvc_state import mend_torn_files
-from tests.workspaces import call, dvc, stages_run, toy_workspace
+from tests.workspaces import call, dvc, stages_logged, toy_workspace
 
 REPRODUCE = [sys.executable, "-P", "-m", "pcam_pipeline.process.reproducing"]
 
@@ -37,7 +37,8 @@ def test_a_run_resumes_once_the_disk_is_freed(workspace):
     assert "Running it again resumes" in call(*REPRODUCE, cwd=workspace, status=1)
     (workspace / "full").unlink()
     assert "Unable to read RWLock-file" in dvc(workspace, "status", status=1)
-    assert stages_run(call(*REPRODUCE, cwd=workspace)) == {"second"}
+    call(*REPRODUCE, cwd=workspace)
+    assert stages_logged(workspace) == {"second"}
     assert (workspace / "b").read_text() == "a\n"
 
 
@@ -66,7 +67,8 @@ def test_dvc_reads_its_record_wherever_it_was_cut(workspace):
             assert len(repo.index.stages) == 2
     assert record.read_bytes() == whole
     record.write_bytes(whole[:-5])
-    assert stages_run(call(*REPRODUCE, cwd=workspace)) == set()
+    call(*REPRODUCE, cwd=workspace)
+    assert stages_logged(workspace) == set()
     assert record.read_bytes() == whole
 
 

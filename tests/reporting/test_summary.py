@@ -8,7 +8,6 @@ import pytest
 
 from pcam.judging.scoring import score
 from pcam.judging.wording import LABEL_A_SAMPLE
-from pipeline.process.reproducing import without_advice
 from pipeline.reporting import pages
 from pipeline.reporting.paper_tables import class_accuracies, paper_tables
 from pipeline.reporting.summary import summary
@@ -198,11 +197,20 @@ def test_a_rejected_image_is_wrong_in_the_papers_tables():
     assert class_accuracies(evaluation, "target") == {"x": 50, "y": 100}
 
 
-def test_only_dvcs_advice_is_dropped():
-    kept = b"Running stage 'a':\n> exec a\n\nRunning stage 'b':\n\xff git add\n"
-    advice = (
-        b"\nTo track the changes with git, run:\n\n\tgit add dvc.lock\n\n"
-        b"To enable auto staging, run:\n\n\tdvc config core.autostage true\n"
-        b"Use `dvc push` to send your updates to remote storage.\n"
-    )
-    assert b"".join(without_advice((kept + advice).splitlines(keepends=True))) == kept
+@pytest.mark.parametrize(
+    ("verdict", "said"),
+    [
+        (
+            {"best_small": "source_only"},
+            "held-out images, source_only gives up nothing against pcam",
+        ),
+        ({"best_small": "pcam"}, "The best small model is the recommended one, pcam."),
+        (
+            {"best_of_all": "source_only"},
+            "held-out images, pcam gives up 5.0 points against source_",
+        ),
+    ],
+)
+def test_what_a_small_model_gives_up_is_said(verdict, said, shown):
+    for text in shown(results(held_out=[scores(16, 4), scores(15, 5)], verdict=verdict)):
+        assert said in text

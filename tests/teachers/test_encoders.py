@@ -235,7 +235,7 @@ def test_a_description_counts_as_its_lower_case(encoders):
 def test_bfloat16_is_close_and_cached_apart(encode, tmp_path, monkeypatch):
     paths, found = noise_set(tmp_path / "images", 3).paths, []
     for reduced in (False, True):
-        monkeypatch.setattr(features, "has_bfloat16", lambda _, reduced=reduced: reduced)
+        monkeypatch.setattr("pcam.encoders.frozen.has_bfloat16", lambda _, reduced=reduced: reduced)
         found.append(encode(paths))
     assert not torch.equal(found[0][0], found[1][0])
     torch.testing.assert_close(*found, atol=0.02, rtol=0)
@@ -246,7 +246,7 @@ def test_patches_are_cached_apart_in_float32_and_spare_the_others(encoders, tmp_
     images, runtime = hashed(noise_set(tmp_path / "images", 3).paths), RuntimeSettings(device="cpu")
     cards, found = describe_teachers([encoders["deep"]], encoders["deep"]), []
     for reduced, chosen in ((False, cards[:1]), (False, cards), (True, cards)):
-        monkeypatch.setattr(features, "has_bfloat16", lambda _, reduced=reduced: reduced)
+        monkeypatch.setattr("pcam.encoders.frozen.has_bfloat16", lambda _, reduced=reduced: reduced)
         found.append(features.encode_domain(images, chosen, runtime, "images"))
     assert [each.shape[1] for each in found[1]] == [16, 80]
     assert torch.equal(found[1][1], found[2][1])

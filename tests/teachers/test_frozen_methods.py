@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,11 +12,13 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from safetensors import safe_open
 from threadpoolctl import threadpool_limits
 
 import pcam
 from pcam.errors import UserError
 from pcam.export import export_onnx
+from pcam.hashing import file_hash
 from pipeline.stages import adapt
 from pipeline.store.features import FirstLabels
 from pipeline.store.runs import Predictions
@@ -29,6 +32,7 @@ from tests.workspaces import (
     mlflow_runs,
     preloaded_python,
     read_rows,
+    run_log,
     small_settings,
     stages_run,
 )
@@ -53,22 +57,25 @@ def user(tmp_path_factory, encoders):
     settings.append(f"method.pcam={STUDENT}")
     call(*command, *arguments, "--set", *settings, cwd=home, **variables)
     encoded_unasked = (home / "cache").exists()
-    output = call(*command, "--methods=tvt,teacher,zero_shot,pcam", cwd=home, **variables)
+    unused, later = write_domain(home / "d", 3), write_domain(home / "e", 4, count=2, brighter=20)
+    more = ["--methods=tvt,teacher,zero_shot,pcam", "--held-out=e", "--set", "domains.d=d"]
+    output = call(*command, *more, cwd=home, **variables)
     workspace = home / "work"
+    log = run_log(workspace)
     rows = {row["method"]: row for row in read_rows(workspace / "reports/results.csv")}
     return SimpleNamespace(**locals())
 
 
 def test_teachers_work_only_when_asked_and_then_retrain_nothing(user):
     assert not user.encoded_unasked
-    training = {each for each in stages_run(user.output) if each.startswith(("pretrain", "adapt"))}
+    training = {each for each in stages_run(user.log) if each.startswith(("pretrain", "adapt"))}
     # The source model's stage trains nothing. It only takes its temperature from the teachers.
     methods = ("teacher", "zero_shot", "pcam", "source_only")
     assert training == {f"adapt@task0-{name}-0" for name in methods}
 
 
 def test_the_teachers_label_once_and_their_features_are_stored_once(user):
-    stages = user.output.split("Running stage '")
+    stages = user.log.split("Running stage '")
     fitted = [each.partition("'")[0] for each in stages if "The class names earn a trust" in each]
     assert fitted == ["label@task0-0", "adapt@task0-pcam-0"]  # which asks again about its crops
     stored = user.workspace.glob("out/**/features.parquet")
@@ -77,6 +84,20 @@ def test_the_teachers_label_once_and_their_features_are_stored_once(user):
     record = read_table(folder / "labels.parquet")
     assert (record["probabilities"].shape, record["foreign_chance"].shape) == ((18, 3), (18,))
     np.testing.assert_equal(record, read_table(folder / "by_labeller/teachers.parquet"))
+
+
+def test_held_out_images_are_encoded_once_and_an_unused_domain_never(user):
+    cached = Counter()
+    for path in user.home.glob("cache/features/*/*"):
+        with safe_open(path, "pt") as file:
+            cached.update(file.metadata()["images"].split())
+    assert {cached[file_hash(each)] for each in user.later} == {2}  # by each teacher
+    assert {cached[file_hash(each)] for each in user.unused} == {0}
+    assert not len(read_table(user.workspace / "out/reference/d.parquet")["reference"])
+    for method in ("teacher", "zero_shot"):
+        found = pcam.load(user.workspace / user.rows[method]["model"]).predict(user.later)
+        right = [e.label.lower() == p.parent.name for e, p in zip(found, user.later, strict=True)]
+        assert user.rows[method]["held_out_accuracy"] == f"{100 * np.mean(right):.2f}"
 
 
 def test_adapt_refuses_labels_that_its_digest_does_not_stand_for(user, monkeypatch, tmp_path):
@@ -107,7 +128,7 @@ def test_the_saved_model_predicts_each_image_alone_as_it_was_scored(method, user
     model = pcam.load(user.workspace / user.rows[method]["model"])
     alone = [list(model.predict(path)[0].probabilities.values()) for path in user.images]
     scored = Predictions(user.workspace / "out/runs/a_and_b/c" / method / "0").probabilities
-    np.testing.assert_allclose(np.sort(alone, axis=0), np.sort(scored, axis=0), atol=0.02)
+    np.testing.assert_allclose(np.sort(alone, axis=0), np.sort(scored, axis=0), atol=1e-4)
     together = [list(each.probabilities.values()) for each in model.predict(user.images)]
     np.testing.assert_allclose(alone, together, atol=1e-4)
     assert len(model.method.encoders) == {"teacher": 2, "zero_shot": 1}[method]

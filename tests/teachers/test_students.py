@@ -164,7 +164,7 @@ def test_the_teachers_see_crops_and_encode_each_once(task, encoders, tmp_path, m
         )
         assert_close(teaching(None, None)[1].features, whole[1])
     assert not torch.allclose(whole[1], expected, atol=0.02)
-    assert counts == [8]
+    assert sum(counts) == 8
 
 
 @pytest.mark.parametrize("labelled", [False, True])

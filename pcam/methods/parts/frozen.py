@@ -7,7 +7,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from pcam.encoders.frozen import Encoder
+from pcam.encoders.frozen import Encoder, encoding_precision
 from pcam.encoders.settings import EncoderCard
 from pcam.labelling.linear import Head
 from pcam.labelling.teachers import Teachers
@@ -48,6 +48,12 @@ class FrozenMethod(Predictor):
     def head(cls, teachers: Teachers, fitted: Weights) -> tuple[Head, float | None]:
         """With its left-out score. `fitted` are the labellers' weights."""
         raise NotImplementedError
+
+    def fastest_precision(self, device: torch.device) -> torch.dtype:
+        return encoding_precision(device)
+
+    def images_at_once(self, size: int) -> int:
+        return 1
 
     def infer(self, images: Tensor) -> Inference:
         return self.infer_features([encoder(images) for encoder in self.encoders])

@@ -17,6 +17,9 @@ from pcam.networks.architecture import NeckedHead, heads
 
 def first_labels(method: Method, task: Task, loader: Loader, settings: LabelSettings) -> RoundData:
     if not task.teachers:
+        if method.settings.start != "source":  # its head is blank
+            source = method.predict_domain(task.source, loader)
+            fit_heads(method.vit, source.features, source.logits, task.source_labels)
         return next_labels(task, settings, RoundData(), method.predict_domain(task.target, loader))
     labels = class_labels(task.teachers(None, None)[1], task.table, settings)
     if not task.renews_labels:
@@ -60,12 +63,15 @@ def start_head(
     pseudo_labels: Tensor,
 ) -> None:
     """Fits the head to the labels, which a short training would spend most of its steps on."""
+    rows = table.trained_on
+    features = torch.cat([source.features, target.features[rows]])
+    logits = torch.cat([source.logits, target.logits[rows]])
+    fit_heads(vit, features, logits, torch.cat([table.known_labels, pseudo_labels[rows]]))
+
+
+def fit_heads(vit: VisionTransformer, features: Tensor, logits: Tensor, labels: Tensor) -> None:
     if not all(isinstance(head, nn.Linear) for head in heads(vit)):
         return
-    rows = table.trained_on
-    features = torch.cat([source.features, target.features[rows]]).float()
-    logits = torch.cat([source.logits, target.logits[rows]])
-    labels = torch.cat([table.known_labels, pseudo_labels[rows]])
     length = features.norm(dim=1).mean()  # the penalty suits unit features
     change = ranks.from_first(
         fit_change(features / length, logits, labels, torch.ones(len(labels)))

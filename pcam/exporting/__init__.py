@@ -1,0 +1,1 @@
+"""Changes to an exported ONNX graph. Its modules need the `onnx` extra."""
