@@ -1,6 +1,7 @@
 """One display of a run's progress, in place of all that DVC says about each stage."""
 
 import re
+import shutil
 import sys
 from collections.abc import Iterator, Mapping
 from itertools import product
@@ -47,11 +48,13 @@ class Display:
         self._started = self._last_line = self._stage_started = monotonic()
         self._count, self._worked, self._own = len(stages), 0.0, 0.0
         self._stage, self._step, self._step_ends = "starting", "", self._started
+        columns, rows = shutil.get_terminal_size()  # tqdm draws nothing where the size reads 0
         self._bar = tqdm(
             total=1.0,
             bar_format="{percentage:3.0f}%|{bar:12}| {desc}",
             leave=False,
-            dynamic_ncols=True,
+            ncols=columns - 1,
+            nrows=rows,
             disable=not sys.stderr.isatty(),
         )
 

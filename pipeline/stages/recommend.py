@@ -42,6 +42,7 @@ def _verdict(stage: Stage, runs: Sequence[layout.Run]) -> Verdict:
         warnings={name: [*map(sentence, each)] for name, each in found.warnings.items()},
         best_small=found.best_small,
         best_of_all=found.best_of_all,
+        over_budget=[name for name in costs if name not in affordable],
         costs=costs,
         estimates=dict(found.estimates),
         gaps=dict(found.gaps),

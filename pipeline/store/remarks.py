@@ -121,6 +121,7 @@ def scope_remark(result: Result) -> str | None:
 def contradiction(best: Result, results: Sequence[Result]) -> str | None:
     """Names a model of the same task and seed that labels put ahead of `best`, beyond noise."""
     rivals = [r for r in results if r.run._replace(method=best.run.method) == best.run]
+    rivals = [each for each in rivals if each.run.method not in best.verdict.over_budget]
     for split, (ours, images) in enumerate(_splits(best)):
         scored = [(each, scores) for each in rivals if (scores := _splits(each)[split][0])]
         if not ours or not scored:

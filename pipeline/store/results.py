@@ -82,6 +82,7 @@ class Verdict(Record):
     """The best of the models that are one network, and not the teachers."""
     best_of_all: str | None = None
     """Where the budget rules it out."""
+    over_budget: list[str] = Field(default_factory=list)
     costs: dict[str, Cost] = Field(default_factory=dict)
     estimates: dict[str, Estimate] = Field(default_factory=dict)
     """Of each method's accuracy on new images, without labels. Empty where they are withheld."""

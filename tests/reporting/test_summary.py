@@ -214,3 +214,8 @@ def test_a_rejected_image_is_wrong_in_the_papers_tables():
 def test_what_a_small_model_gives_up_is_said(verdict, said, shown):
     for text in shown(results(held_out=[scores(16, 4), scores(15, 5)], verdict=verdict)):
         assert said in text
+
+
+def test_labels_never_point_to_a_model_beyond_the_budget(shown):
+    made = results([scores(90, 10), scores(70, 30)], verdict={"over_budget": ["source_only"]})
+    assert not any("contradict" in said for said in shown(made))
