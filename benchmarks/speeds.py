@@ -15,7 +15,7 @@ from torch import Tensor
 import pcam
 from benchmarks.timing import interleaved, ratio
 from pcam.costs import threads
-from pcam.data.given import GivenView, PathLike, Viewer
+from pcam.data.given import GivenView, PathLike
 from pcam.familiar.drift import DriftWatch
 from pcam.model import Classifier
 
@@ -42,8 +42,8 @@ def prediction_row(
         return [halved(each.contiguous(memory_format=torch.channels_last)) for each in batches]
 
     def from_files() -> object:
-        viewer = Viewer(quick.card.preprocessing.box, size, quick.card.decoding)
-        groups = (group for batch in viewer.batches(paths, 32) for group in _stacks(batch, at_once))
+        viewed = quick.viewer.batches(paths, 32)
+        groups = (group for batch in viewed for group in _stacks(batch, at_once))
         return _passes(session, groups)
 
     with _on_cores(cores):

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pcam.data.given import GivenImage, GivenView, Viewer
+from pcam.data.given import GivenImage, GivenView
 from pcam.errors import UserError
 from pcam.files import replacing
 from pcam.model import Classifier
@@ -93,10 +93,9 @@ def export_int8(
     from pcam.exporting.int8 import quantise
 
     chosen = random.Random(0).sample(images, min(len(images), _MOST_CHECKED))
-    viewer = Viewer(model.card.preprocessing.box, model.input_size, model.card.decoding)
 
     def readable() -> Iterator[Tensor]:
-        views = chain.from_iterable(viewer.batches(chosen, _DECODED_AT_ONCE))
+        views = chain.from_iterable(model.viewer.batches(chosen, _DECODED_AT_ONCE))
         return (each.pixels[None] for each in views if isinstance(each, GivenView))
 
     samples = [*islice(readable(), _MOST_CALIBRATING)]

@@ -129,6 +129,10 @@ class Classifier(nn.Module):
     def input_size(self) -> int:
         return self.card.preprocessing.size * self.method.input_scale
 
+    @property
+    def viewer(self) -> Viewer:
+        return Viewer(self.card.preprocessing.box, self.input_size, self.card.decoding)
+
     def forward(self, images: Tensor) -> Tensor:
         return self.infer(images).logits
 
@@ -168,8 +172,7 @@ class Classifier(nn.Module):
         """
         if batch_size < 1:
             raise UserError(f"The batch size cannot be {batch_size}. Give 1 or more.")
-        viewer = Viewer(self.card.preprocessing.box, self.input_size, self.card.decoding)
-        for batch in viewer.batches(images, batch_size):
+        for batch in self.viewer.batches(images, batch_size):
             predictions = self._predictions([e for e in batch if isinstance(e, GivenView)], watch)
             for each in batch:
                 if isinstance(each, GivenView):
