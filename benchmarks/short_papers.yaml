@@ -8,6 +8,9 @@ pretrain.augmentation: {zoom: [1.143, 1.143], flip: true, checked: false}
 adapt.augmentation: {zoom: [1.143, 1.143], flip: true, checked: false}
 method.cdtrans: {}
 method.tvt: {start: source}
-method.fftat: {start: source}
+method.fftat: {start: source, fusion_strength: 0.25}
 method.fftat_unfused: {base: fftat, fusion: 0}
+method.fftat_as_printed: {base: fftat, fusion_strength: 1}
+method.fftat_of_authors: {base: fftat, fusion_strength: 1, graph_form: program, fuse_after_norm: true}
+method.fftat_of_authors_weak: {base: fftat, graph_form: program, fuse_after_norm: true}
 runtime.scan_batch_size: 32

@@ -10,8 +10,9 @@ from torch.nn import functional as F
 
 from pcam.data.batches import Batch
 from pcam.methods.cdtrans import CDTrans, Streams
-from pcam.methods.fftat import FFTAT, transferability_graph
+from pcam.methods.fftat import FFTAT
 from pcam.methods.parts.adversarial import reversal_strength, reverse_gradient, transferability
+from pcam.methods.parts.guided_attention import transferability_graph
 from pcam.methods.parts.rollout import focus_loss
 from pcam.methods.pcam import PCaM
 from pcam.methods.tvt import Top

@@ -26,7 +26,7 @@ from pcam.encoders.cards import describe_teachers
 from pcam.encoders.class_names import class_texts
 from pcam.encoders.reference import domain_reference
 from pcam.encoders.teacher_features import encode_domain
-from pcam.errors import UserError
+from pcam.errors import UserError, memory_advice
 from pcam.inputs.domain import Domain, domain_names
 from pcam.inputs.find import check_columns
 from pcam.judging.verdict import Verdict
@@ -97,7 +97,7 @@ def adapt(
         for note in target_notes(ours, theirs, data.class_mapping):
             log.warning("%s", note)
     recipe = replace(recipes[name], settings=recipes[name].settings.for_task(*names))
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    with memory_advice(), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         model, verdict = _take_steps(
             experiment, {BASELINE: recipes[BASELINE], name: recipe}, *domains
         )

@@ -1,6 +1,8 @@
 """The errors that commands show without a traceback, and long lists in their messages."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
 class UserError(Exception):
@@ -17,6 +19,23 @@ class ImageError(UserError):
 
     def __str__(self) -> str:
         return f"Cannot read {self.name}: {self.reason}. {self.remedy}".rstrip()
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Torch's allocator, CUDA, its libraries and MPS each raise another kind of error for it."""
+    return bool(re.search("out of memory|_STATUS_ALLOC_FAILED", str(error)))
+
+
+@contextmanager
+def memory_advice(
+    remedy: str = "End other programs that use it, or run on a larger GPU or on the device cpu.",
+) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UserError(f"The GPU ran out of memory. {remedy}") from None
 
 
 def bullets(items: Sequence[str], limit: int = 20) -> str:

@@ -18,7 +18,7 @@ from torch.nn import functional as F
 from pcam.data.decoding import AS_STORED, Decoding
 from pcam.data.given import GivenImage, GivenView, PathLike, Viewer, each_image
 from pcam.data.views import Preprocessing, normalise, within
-from pcam.errors import ImageError, UserError
+from pcam.errors import ImageError, UserError, memory_advice
 from pcam.familiar.classes import DistanceLimit
 from pcam.familiar.summary import TargetSummary
 from pcam.files import read_json, replacing, write_json
@@ -218,7 +218,8 @@ class Classifier(nn.Module):
     def _predictions(self, views: list[GivenView], watch: Watch | None) -> Iterator[Prediction]:
         names, sizes, pixels = zip(*views, strict=True)
         stack, answers = torch.stack(pixels), self.answers
-        inference = self.infer_quickly(stack)
+        with memory_advice(f"Give a batch size below {len(stack)}, or use the device cpu."):
+            inference = self.infer_quickly(stack)
         if watch:
             watch(stack / 255, inference.features, inference.logits)
         boxes = within(torch.tensor(self.card.preprocessing.box), inference.boxes.cpu())

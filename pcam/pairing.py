@@ -49,9 +49,8 @@ def make_pairs(
     seen: LabelledFeatures,
     table: ImageTable,
     settings: PairingSettings,
-    device: torch.device | None = None,
 ) -> Pairing:
-    """`source` has the labelled images' features. An exact search runs on `device`."""
+    """`source` has the labelled images' features."""
     target, labels = seen.features, class_labels(seen, table, settings)
     _warn_of_absent_classes(labels, len(table.classes))
     if settings.pairs == "every_target":
@@ -63,7 +62,7 @@ def make_pairs(
         both = (nearest_by_faiss(source, target, 1), nearest_by_faiss(target, source, 1))
         candidates = Neighbours(*(each.rows[:, 0] for each in both)).pairs()
     else:
-        candidates = find_neighbours(source, target, device=device).pairs()
+        candidates = find_neighbours(source, target).pairs()
     candidates = candidates[torch.isin(candidates[:, 1], table.trained_on)]
     similarity = pair_similarity(source, target, candidates)
     agree = table.known_labels[candidates[:, 0]] == labels[candidates[:, 1]]

@@ -9,6 +9,7 @@ import pcam
 from pcam.data.batches import Batches, RoundData
 from pcam.data.loading import Loader
 from pcam.data.views import Augmentation, Preprocessing
+from pcam.devices import working_on
 from pcam.encoders.neighbours import find_neighbours
 from pcam.methods.fftat import FFTAT, FFTATSettings
 from pcam.training.checkpoints import Checkpoints
@@ -78,7 +79,8 @@ def test_flex_attention_has_the_explicit_gradients():
 
 def test_neighbours_are_the_cpus():
     source, target = torch.randn(2, 300, 16, generator=torch.Generator().manual_seed(0))
-    found = find_neighbours(source, target, block=64, device=CUDA)
+    with working_on(CUDA):
+        found = find_neighbours(source, target, block=64)
     assert torch.equal(found.pairs(), find_neighbours(source, target).pairs())
 
 

@@ -32,6 +32,8 @@ class Benchmark:
     """The classes to keep, from the source's name to the target's."""
     methods: tuple[str, ...] = ("source_only", "cdtrans", "pcam", "tvt", "fftat")
     recipe: paper_recipes.PaperRecipe = paper_recipes.USUAL
+    backbone: str = "deit_base_distilled_patch16_224.fb_in1k"
+    """Of the source model, CDTrans and PCaM."""
 
     @property
     def tasks(self) -> list[tuple[str, str]]:
@@ -51,6 +53,19 @@ class Benchmark:
 def _folder(images: int, classes: int, *names: str) -> Part:
     return Part((names,), images, classes)
 
+
+_OFFICE31 = Benchmark(
+    "office31",
+    "Office-31",
+    "its authors (Saenko et al., ECCV 2010)",
+    "amazon/images/CLASS/, dslr/images/CLASS/ and webcam/images/CLASS/",
+    {
+        "amazon": _folder(2817, 31, "amazon"),
+        "dslr": _folder(498, 31, "dslr"),
+        "webcam": _folder(795, 31, "webcam"),
+    },
+    recipe=paper_recipes.OFFICE31,
+)
 
 # Images in each domain's training and test lists, in the cleaned release.
 _DOMAINNET_SIZES = {
@@ -100,17 +115,12 @@ _AID_TO_NWPU = {name: name for name in _SAME_IN_NWPU} | {
 BENCHMARKS = {
     benchmark.name: benchmark
     for benchmark in (
-        Benchmark(
-            "office31",
-            "Office-31",
-            "its authors (Saenko et al., ECCV 2010)",
-            "amazon/images/CLASS/, dslr/images/CLASS/ and webcam/images/CLASS/",
-            {
-                "amazon": _folder(2817, 31, "amazon"),
-                "dslr": _folder(498, 31, "dslr"),
-                "webcam": _folder(795, 31, "webcam"),
-            },
-            recipe=paper_recipes.OFFICE31,
+        _OFFICE31,
+        replace(
+            _OFFICE31,
+            name="office31-small",
+            methods=("source_only", "cdtrans", "pcam"),
+            backbone="deit_small_patch16_224.fb_in1k",
         ),
         Benchmark(
             "office-home",

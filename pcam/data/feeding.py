@@ -7,11 +7,13 @@ import gc
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
@@ -66,12 +68,35 @@ class KeptCuts:
             self._room += self._pixels.popitem(last=False)[1].nbytes
 
 
+@contextmanager
+def decoding_pool(workers: int) -> Iterator[Executor]:
+    """Its workers start with the first image. They are forked, whatever Python's default is.
+
+    The other ways import torch in each worker, and run the user's script again. Where forking is
+    unsafe, the workers are threads.
+    """
+    pool: Executor = (
+        ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker)
+        if sys.platform == "linux"
+        else ThreadPoolExecutor(workers)
+    )
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def feed(
-    batches: Iterable[tuple[T, Stacks]], kept: KeptCuts, workers: int, pinned: bool
+    batches: Iterable[tuple[T, Stacks]],
+    kept: KeptCuts,
+    workers: int,
+    pinned: bool,
+    pool: Executor | None = None,
 ) -> Iterator[tuple[T, list[Tensor]]]:
     """Gives each stack as (B, side, side, 3) of uint8, beside whatever came with its batch."""
     if workers:
-        yield from _feed_ahead(batches, kept, workers, pinned)
+        with nullcontext(pool) if pool else decoding_pool(workers) as decoders:
+            yield from _feed_ahead(batches, kept, workers, pinned, decoders)
         return
     for other, stacks in batches:
         known, missing = _look_up(stacks, kept)
@@ -81,13 +106,13 @@ def feed(
 
 
 def _feed_ahead(
-    batches: Iterable[tuple[T, Stacks]], kept: KeptCuts, workers: int, pinned: bool
+    batches: Iterable[tuple[T, Stacks]],
+    kept: KeptCuts,
+    workers: int,
+    pinned: bool,
+    decoders: Executor,
 ) -> Iterator[tuple[T, list[Tensor]]]:
-    # The processes start with the first image that is not kept.
-    decoders, filler = (
-        ProcessPoolExecutor(workers, initializer=_start_worker),
-        ThreadPoolExecutor(1),
-    )
+    filler = ThreadPoolExecutor(1)
     waiting: deque[tuple[T, list[Tensor], Future[dict[Cut, np.ndarray]]]] = deque()
 
     def oldest() -> tuple[T, list[Tensor]]:
@@ -115,7 +140,6 @@ def _feed_ahead(
         ) from None
     finally:
         filler.shutdown(wait=False, cancel_futures=True)
-        decoders.shutdown(cancel_futures=True)
 
 
 def _look_up(stacks: Stacks, kept: KeptCuts) -> tuple[dict[Cut, np.ndarray], list[Cut]]:
@@ -164,7 +188,6 @@ def _start_worker() -> None:
             pass
         os._exit(0)
 
-    if hasattr(signal, "sigwaitinfo"):
-        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
-        threading.Thread(target=obey_only_the_parent, daemon=True).start()
+    signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+    threading.Thread(target=obey_only_the_parent, daemon=True).start()
     threading.Thread(target=outlive_nobody, daemon=True).start()

@@ -1,9 +1,11 @@
 """Brings batches from disk to the device, and runs a function over a whole domain."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,9 +15,10 @@ from pcam import ranks
 from pcam.data.augmenting import Effects, augment
 from pcam.data.batches import Batch, Batches, Task, sample
 from pcam.data.distorting import distort, distorts, styles_of
-from pcam.data.feeding import Cut, KeptCuts, Stacks, feed
+from pcam.data.feeding import Cut, KeptCuts, Stacks, decoding_pool, feed
 from pcam.data.image_set import ImageSet
 from pcam.data.views import WHOLE, Preprocessing, normalise
+from pcam.errors import memory_advice
 from pcam.kernels import inferring
 from pcam.progress import track
 
@@ -59,6 +62,16 @@ class Loader:
     precision: torch.dtype = torch.float32
     """Of scans."""
     kept: KeptCuts = field(default_factory=KeptCuts)
+    pool: Executor | None = None
+
+    @contextmanager
+    def lasting(self) -> Iterator[Self]:
+        """A loader for many short scans, which would each start their own workers."""
+        if not self.workers:
+            yield self
+            return
+        with decoding_pool(self.workers) as pool:
+            yield replace(self, pool=pool)
 
     def load(self, batches: Batches, numbers: Iterable[int]) -> Generator[Batch, None, None]:
         """Augmented and normalised, on the device."""
@@ -103,9 +116,9 @@ class Loader:
         starts = range(0, len(columns[0]), self.batch_size)
         parts = ranks.share([slice(start, start + self.batch_size) for start in starts])
         batches = self._side_by_side(columns, parts)
-        results = []
+        results, remedy = [], f"Set runtime.scan_batch_size below {self.batch_size}."
         for batch in batches if quiet else track(batches, "scanning", len(parts)):
-            with inferring(self.device, self.precision):
+            with memory_advice(remedy), inferring(self.device, self.precision):
                 results.append([_at_least_float32(each).cpu() for each in function(*batch)])
         return [torch.cat(each) for each in zip(*ranks.gather(results), strict=True)]
 
@@ -131,7 +144,8 @@ class Loader:
 
     def _pixels(self, batches: Iterable[tuple[T, Stacks]]) -> Iterator[tuple[T, list[Tensor]]]:
         """Each stack as (B, 3, side, side) of uint8, on the device."""
-        for other, stacks in feed(batches, self.kept, self.workers, self.device.type == "cuda"):
+        pinned = self.device.type == "cuda"
+        for other, stacks in feed(batches, self.kept, self.workers, pinned, self.pool):
             yield other, [self._place(stack).permute(0, 3, 1, 2).contiguous() for stack in stacks]
 
     @cached_property

@@ -95,3 +95,8 @@ def within(outer: Tensor, inner: Tensor) -> Tensor:
 
 def box_area(boxes: Tensor) -> Tensor:
     return (boxes[..., 2:] - boxes[..., :2]).prod(dim=-1)
+
+
+def foreground_rate(boxes: Tensor | None, preprocessing: Preprocessing) -> float:
+    """PCaM's: the boxes' mean area, as a share of the view in which they were sought."""
+    return 1.0 if boxes is None else box_area(boxes).mean().item() / preprocessing.centre_crop**2

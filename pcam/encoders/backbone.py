@@ -11,6 +11,7 @@ import timm
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from timm.data import resolve_model_data_config
+from timm.models.deit import VisionTransformerDistilled
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor
 
@@ -43,6 +44,8 @@ class BackboneSettings(Settings):
     """`pretrained`, `random`, or for a timm model a local file."""
     image_size: PositiveInt = 224
     options: Options = Options()
+    distillation_token: bool = True
+    """If false, a distilled DeiT loses that token and its head, as it does in CDTrans."""
 
     def timm_name(self) -> str | None:
         """None for a checkpoint in the format of Transformers, which is always a plain ViT."""
@@ -128,6 +131,8 @@ def load_backbone(
     """Downloads and converts the weights, so that nothing later needs the hub."""
     name, chosen = settings.timm_name(), preprocessing or PreprocessingSettings()
     loaded = _from_timm(name, settings) if name else _from_transformers(settings)
+    if isinstance(loaded.network, VisionTransformerDistilled) and not settings.distillation_token:
+        loaded = _without_distillation_token(loaded)
     facts = {"size": settings.image_size, "mean": loaded.mean, "std": loaded.std}
     card = BackboneCard(
         name=settings.name,
@@ -178,6 +183,16 @@ def _from_timm(name: str, settings: BackboneSettings) -> _Loaded:
             f"backbone.image_size to {data['input_size'][-1]}."
         ) from None
     return _Loaded(network, architecture, list(data["mean"]), list(data["std"]), origin)
+
+
+def _without_distillation_token(distilled: _Loaded) -> _Loaded:
+    """The same weights in the plain DeiT of that size."""
+    name = distilled.architecture.timm_name.partition(".")[0].replace("_distilled", "")
+    architecture = distilled.architecture.model_copy(update={"timm_name": name})
+    weights, plain = distilled.network.state_dict(), create_network(architecture, 0, blank=True)
+    weights["pos_embed"] = torch.cat([weights["pos_embed"][:, :1], weights["pos_embed"][:, 2:]], 1)
+    plain.load_state_dict({key: weights[key] for key in plain.state_dict()})
+    return distilled._replace(network=plain, architecture=architecture)
 
 
 def _from_transformers(settings: BackboneSettings) -> _Loaded:

@@ -45,7 +45,7 @@ class FeatureStore:
 
         It yields their features in order, and each part is kept as soon as it comes.
         """
-        known = ranks.from_first(self.read(hashes))  # all must share out the same images
+        known = self._read_by_first_rank(hashes)
         missing = {name: row for row, name in enumerate(hashes) if name not in known}
         names = iter(missing)
         for part in compute(torch.tensor([*missing.values()])) if missing else ():
@@ -54,6 +54,15 @@ class FeatureStore:
                 self.write(new)
             known |= new
         return torch.stack([known[name] for name in hashes])
+
+    def _read_by_first_rank(self, hashes: Collection[str]) -> dict[str, Tensor]:
+        """All ranks must share out the same images."""
+        found = self.read(hashes) if ranks.rank() == 0 else {}
+        if ranks.count() == 1:
+            return found
+        # As one tensor: each row alone would be pickled with all the rows of its file.
+        names, rows = ranks.from_first(([*found], torch.stack([*found.values()]) if found else ()))
+        return dict(zip(names, rows, strict=True))
 
     def read(self, hashes: Collection[str]) -> dict[str, Tensor]:
         found, wanted = dict[str, Tensor](), set(hashes)

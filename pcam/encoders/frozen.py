@@ -23,7 +23,9 @@ _PROJECTION = "projection"
 
 
 def encoding_precision(device: torch.device) -> torch.dtype:
-    return torch.bfloat16 if has_bfloat16(device) else torch.float32
+    if has_bfloat16(device):
+        return torch.bfloat16
+    return torch.float16 if device.type == "cuda" else torch.float32
 
 
 class Encoder(nn.Module):
@@ -54,8 +56,8 @@ class Encoder(nn.Module):
         images = normalise(images, self.mean, self.std)
         if self.card.patches:
             # Patches are standardised later, which would magnify bfloat16's rounding.
-            kind = "cuda" if images.is_cuda else "cpu"
-            reduced = torch.is_autocast_enabled(kind)
+            kind = images.device.type
+            reduced = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
             with torch.autocast(kind, enabled=False) if reduced else nullcontext():
                 return self._object_patches(images)
         output = self.network(images)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional as F
 
-from pcam.devices import cpu_facts
+from pcam.devices import cpu_facts, working_device
 from pcam.errors import UserError
 from pcam.progress import track
 
@@ -61,30 +61,30 @@ class Neighbours(NamedTuple):
 
 def nearest(queries: Tensor, candidates: Tensor, count: int) -> Nearest:
     """Of unit rows."""
-    blocks = queries.split(_QUERIES_AT_A_TIME)
-    room = queries.new_empty(len(blocks[0]) * len(candidates))
+    blocks, candidates = queries.split(_QUERIES_AT_A_TIME), candidates.to(working_device())
+    room = candidates.new_empty(len(blocks[0]) * len(candidates))
     found = [
-        _greatest(products(block, candidates, room), min(count, len(candidates)))
+        _greatest(products(block.to(room.device), candidates, room), min(count, len(candidates)))
         for block in track(blocks, "finding neighbours", len(blocks))
     ]
-    return Nearest(*map(torch.cat, zip(*found, strict=True)))
+    return Nearest(*(torch.cat(each).cpu() for each in zip(*found, strict=True)))
 
 
 def nearest_others(unit: Tensor, count: int) -> Nearest:
-    """Within one domain. A large one is searched approximately, as exactly takes quadratic time."""
-    is_large = len(unit) >= _LEAST_FOR_AN_APPROXIMATE_GRAPH and find_spec("faiss")
-    cosines, rows = (nearest_by_faiss if is_large else nearest)(unit, unit, count + 1)
+    """Within one domain. A CPU searches a large one approximately, to spare quadratic time."""
+    is_slow = len(unit) >= _LEAST_FOR_AN_APPROXIMATE_GRAPH and working_device().type == "cpu"
+    cosines, rows = (nearest_by_faiss if is_slow and find_spec("faiss") else nearest)(
+        unit, unit, count + 1
+    )
     cosines[rows == torch.arange(len(unit))[:, None]] = -torch.inf
     cosines, places = _top(cosines, count)
     return Nearest(cosines, rows.gather(1, places))
 
 
 @torch.no_grad()
-def find_neighbours(
-    source: Tensor, target: Tensor, block: int = BLOCK, device: torch.device | None = None
-) -> Neighbours:
+def find_neighbours(source: Tensor, target: Tensor, block: int = BLOCK) -> Neighbours:
     """PCaM, Eq. 3. One pass serves both directions. Of equally near neighbours, the first wins."""
-    target = F.normalize(target.to(device), dim=1)
+    target = F.normalize(target.to(working_device()), dim=1)
     of_source, of_target = Nearest.none(source[:, 0].to(target), 1), Nearest.none(target, 1)
     room = target.new_empty(min(block, len(source)) * min(block, len(target)))
     for row in range(0, len(source), block):

@@ -10,6 +10,7 @@ from torch import Tensor
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader, Views
 from pcam.data.views import WHOLE, Preprocessing
+from pcam.devices import autocast
 from pcam.encoders.feature_store import FeatureStore
 from pcam.encoders.frozen import Encoder, encoding_precision
 from pcam.encoders.settings import EncoderCard
@@ -46,17 +47,17 @@ def _encode(views: Views, card: EncoderCard, loader: Loader, title: str) -> Tens
         _view_hashes(views),
         replace(loader, precision=encoding_precision(loader.device)),
     )
-    reduced = loader.precision != torch.float32 and not card.patches
-    identity = [card.revision, card.architecture, loader.preprocessing.size, reduced]
+    precision = str(torch.float32 if card.patches else loader.precision)
+    identity = [card.revision, card.architecture, loader.preprocessing.size, precision]
     identity += ["patches", card.size] if card.patches else []
 
     def compute(missing: Tensor) -> Iterator[Tensor]:
         encoder = Encoder.pretrained(card).to(loader.device)
         encoder.refuse_chance()
-        with Progress(title, len(missing)) as progress:
+        with Progress(title, len(missing)) as progress, loader.lasting() as lasting:
             encode = partial(_batch, encoder, progress)
             for rows in missing.split(_BATCHES_A_FILE * loader.batch_size):
-                yield loader.scan(encode, replace(views, indices=rows), quiet=True)[0]
+                yield lasting.scan(encode, replace(views, indices=rows), quiet=True)[0]
 
     return FeatureStore(__name__, identity).complete(hashes, compute)
 
@@ -71,5 +72,8 @@ def _view_hashes(views: Views) -> list[str]:
 def _batch(encoder: Encoder, progress: Progress, images: Tensor) -> list[Tensor]:
     """On a CPU one image at a time is fastest, as its activations stay in the cache."""
     features = torch.cat([*map(encoder, images.split(1) if images.is_cpu else [images])])
+    if not features.isfinite().all():  # a teacher that was trained in bfloat16 can overflow float16
+        with autocast(images.device, torch.float32):
+            features = encoder(images)
     progress.advance(len(images))
     return [features]

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pcam.devices import working_device
+
 _PENALTY = 1e-4
 _ITERATIONS = 100
 _LEAST_SPREAD = 1e-3
@@ -29,9 +31,10 @@ def fit_head(features: Tensor, labels: Tensor, shares: Tensor, start: Head) -> H
 
 def fit_change(features: Tensor, offset: Tensor, labels: Tensor, shares: Tensor) -> Head:
     """The head whose logits, added to `offset`, fit the labels."""
-    weight = torch.zeros(offset.shape[1], features.shape[1], requires_grad=True)
-    change = Head(weight, torch.zeros(offset.shape[1], requires_grad=True))
-    shares = shares / shares.sum()
+    device, shares = working_device(), shares / shares.sum()
+    features, offset, labels, shares = (e.to(device) for e in (features, offset, labels, shares))
+    weight = torch.zeros(offset.shape[1], features.shape[1], device=device, requires_grad=True)
+    change = Head(weight, torch.zeros(offset.shape[1], device=device, requires_grad=True))
     optimiser = torch.optim.LBFGS(
         change, max_iter=_ITERATIONS, history_size=10, line_search_fn="strong_wolfe"
     )
@@ -44,7 +47,7 @@ def fit_change(features: Tensor, offset: Tensor, labels: Tensor, shares: Tensor)
         return total
 
     optimiser.step(objective)
-    return Head(change.weight.detach(), change.bias.detach())
+    return Head(change.weight.detach().cpu(), change.bias.detach().cpu())
 
 
 def probe(features: Tensor, labels: Tensor, classes: int | None = None) -> Head:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pcam.devices import working_device
 from pcam.encoders.neighbours import nearest_others
 from pcam.progress import track
 
@@ -140,9 +141,12 @@ def main_directions(features: Tensor, count: int) -> Tensor:
         kept = variances[-count:].clamp(min=0)
         scales = kept.sqrt() * kept.clamp(min=1e-6) ** -0.25
         return F.normalize(images[:, -count:] * scales, dim=1).to(features.dtype)
-    variances, directions = torch.linalg.eigh(features.T @ features)
+    features = features.to(working_device())
+    variances, directions = torch.linalg.eigh((features.T @ features).cpu())
     scales = variances[-count:].clamp(min=1e-6) ** -0.25
-    return F.normalize(features @ directions[:, -count:] * scales, dim=1)
+    return F.normalize(
+        (features @ directions[:, -count:].to(features.device)).cpu() * scales, dim=1
+    )
 
 
 def neighbour_graph(features: Tensor, neighbours: int) -> Tensor:
@@ -161,14 +165,17 @@ def spread(graph: Tensor, seeds: Tensor, share: float, hops: int) -> Tensor:
     """At each hop, a row takes `share` from its neighbours and the rest from its seed."""
     (rows, columns), weights = graph.indices(), share * graph.values()
     starts = torch.searchsorted(rows, torch.arange(len(seeds)))
+    device = working_device()
+    columns, starts, weights = (each.to(device) for each in (columns, starts, weights))
     found, parts = [], seeds.split(_CLASSES_AT_A_TIME, dim=1)  # so that they stay in the cache
     for part in track(parts, "spreading labels", len(parts)):
-        reached, kept = part.contiguous(), (1 - share) * part
+        reached = part.contiguous().to(device)
+        kept = (1 - share) * reached
         for _ in range(hops):
             # The same as a sparse matrix product, and several times as fast.
             reached = F.embedding_bag(
                 columns, reached, starts, mode="sum", per_sample_weights=weights
             ).add_(kept)
-        found.append(reached)
+        found.append(reached.cpu())
     joined = torch.cat(found, dim=1)
     return joined / joined.sum(dim=1, keepdim=True)

@@ -150,7 +150,7 @@ class CDTrans(Method):
             assert source is not None
             features = source.features
             seen = own_view(task, settings, target, round_data.target_boxes)
-        pairing = make_pairs(features, seen, task.table, settings, loader.device)
+        pairing = make_pairs(features, seen, task.table, settings)
         return replace(round_data, pairs=pairing.pairs, pseudo_labels=pairing.pseudo_labels)
 
 

@@ -1,6 +1,7 @@
 """FFTAT (Yu et al., WACV 2025): TVT with a transferability graph and feature fusion."""
 
-from typing import Self
+from functools import partial
+from typing import Literal, Self
 
 import torch
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
@@ -16,7 +17,12 @@ from pcam.explanations import Figure, Matrix
 from pcam.labelling.refining import LabelSettings
 from pcam.methods.base import Inference, both_domains
 from pcam.methods.parts.adversarial import transferability
-from pcam.methods.parts.guided_attention import guided_block
+from pcam.methods.parts.guided_attention import (
+    damped_block,
+    guided_block,
+    rescaled_graph,
+    transferability_graph,
+)
 from pcam.methods.parts.target_labels import first_labels, next_labels
 from pcam.methods.tvt import TVT, Top, TVTSettings
 from pcam.networks import blocks
@@ -25,10 +31,16 @@ from pcam.settings import Fraction
 
 class FFTATSettings(TVTSettings):
     graph: bool = True
+    graph_form: Literal["paper", "program"] = "paper"
+    """The authors' program takes the source alone, and applies its graph after the softmax."""
     graph_blocks: PositiveInt | None = None
     """How many of the blocks below the last the graph guides. The paper's is all."""
     fusion: Fraction = 1.0
     """The share of each loss taken on fused tokens, the rest on clean ones. The paper's is 1."""
+    fusion_strength: Fraction = 1.0
+    """How far a patch moves towards its fused value. The paper's is 1."""
+    fuse_after_norm: bool = False
+    """The authors' program fuses after the last block's first LayerNorm, and the paper before."""
     pseudo_label_weight: NonNegativeFloat = 0.0
     """Of a cross-entropy on the target's pseudo-labels. The paper has none."""
     pseudo_labels: LabelSettings = LabelSettings()
@@ -52,17 +64,6 @@ def fuse_patches(patches: Tensor) -> Tensor:
     return (patches + patches.sum(dim=0)) / (len(patches) + 1)
 
 
-def transferability_graph(scores: Tensor, prefix: int) -> Tensor:
-    """The mean of C'C over images and heads, bordered with ones for the prefix tokens.
-
-    `scores` is (B, H, N); the graph is (T, T).
-    """
-    rows = scores.flatten(0, 1)
-    kind = rows.device.type
-    with torch.autocast(kind if torch.amp.is_autocast_available(kind) else "cpu", enabled=False):
-        return F.pad(rows.T @ rows / len(rows), (prefix, 0, prefix, 0), value=1.0)
-
-
 class FFTAT(TVT):
     """Each training step updates the graph. Fusion happens in training alone."""
 
@@ -76,18 +77,18 @@ class FFTAT(TVT):
         self.register_buffer("graph", torch.ones(tokens, tokens))
 
     def forward(self, batch: Batch, progress: float | Tensor) -> dict[str, Tensor]:
-        (of_domain, of_patches), fusion = self.reversal_strengths(progress), self.settings.fusion
-        tokens = self.lower_blocks(both_domains(batch))
-        passes = []
-        if fusion < 1:
-            passes.append((1 - fusion, self.last_block(tokens, of_patches)))
-        if fusion > 0:
-            passes.append((fusion, self.last_block(self._fuse(tokens, batch), of_patches)))
-        if self.training and self.settings.graph:
-            scores = transferability(passes[0][1].patch_logits)
-            # Replaced, not overwritten: the backward pass still needs this step's graph.
-            self.graph = ranks.average(transferability_graph(scores, self.vit.num_prefix_tokens))
-        parts = [(share, self.losses(top, batch, of_domain)) for share, top in passes]
+        of_domain, of_patches = self.reversal_strengths(progress)
+        images, sources = both_domains(batch), len(batch.source)
+        if self.settings.graph and self.settings.graph_form == "program":
+            of_source = self._passes(images[:sources], [sources], of_patches)
+            self._learn_graph(of_source)  # which the target's pass then uses
+            of_target = self._passes(images[sources:], [len(images) - sources], of_patches)
+            passes = {fused: _joined(top, of_target[fused]) for fused, top in of_source.items()}
+        else:
+            passes = self._passes(images, [sources, len(images) - sources], of_patches)
+            self._learn_graph(passes)
+        shares = {False: 1 - self.settings.fusion, True: self.settings.fusion}
+        parts = [(shares[k], self.losses(top, batch, of_domain)) for k, top in passes.items()]
         return {
             name: torch.stack([share * losses[name] for share, losses in parts]).sum()
             for name in parts[0][1]
@@ -121,25 +122,54 @@ class FFTAT(TVT):
         first_guided = -(self.settings.graph_blocks or len(lower))
         for block in lower[:first_guided]:
             tokens = blocks.recomputed(self.vit, blocks.run_block, block, tokens)
+        guided = partial(guided_block, flex=self.flex_attention)
+        step = guided if self.settings.graph_form == "paper" else damped_block
         for block in lower[first_guided:]:
-            tokens = blocks.recomputed(
-                self.vit, guided_block, block, tokens, self.graph, self.flex_attention
-            )
+            tokens = blocks.recomputed(self.vit, step, block, tokens, self.graph)
         return tokens
 
     def explain(self, images: ImageSet, rows: Tensor, loader: Loader) -> list[Figure]:
         prefix, figures = self.vit.num_prefix_tokens, super().explain(images, rows, loader)
         if self.settings.graph:
-            note = "It multiplies the attention logits between patches. At 1 it changes nothing."
+            note = "It scales the attention between patches. At 1 it changes nothing."
             values = self.graph[prefix:, prefix:].cpu().numpy()
             axes = "patch asked, row by row", "patch asking"
             figures.append(Matrix("Transferability graph", note, values, "graph", *axes))
         return figures
 
-    def _fuse(self, tokens: Tensor, batch: Batch) -> Tensor:
+    def _passes(self, images: Tensor, sizes: list[int], strength: Tensor) -> dict[bool, Top]:
+        """By whether the patches were fused, with the clean first. `sizes` are the domains'."""
+        tokens, passes = self.lower_blocks(images), {}
+        if self.settings.fusion < 1:
+            passes[False] = self.last_block(tokens, strength)
+        if self.settings.fusion > 0:
+            norm = blocks.top_block(self.vit).norm1
+            after = self.settings.fuse_after_norm
+            normed = self._fuse(norm(tokens), sizes) if after else norm(self._fuse(tokens, sizes))
+            passes[True] = self.last_block(tokens, strength, normed)
+        return passes
+
+    def _fuse(self, tokens: Tensor, sizes: list[int]) -> Tensor:
         prefix = self.vit.num_prefix_tokens
-        domains = tokens[:, prefix:].tensor_split([len(batch.source)])
-        return torch.cat([tokens[:, :prefix], torch.cat([fuse_patches(d) for d in domains])], dim=1)
+        patches = tokens[:, prefix:]
+        fused = torch.cat([fuse_patches(domain) for domain in patches.split(sizes)])
+        fused = patches.lerp(fused.to(patches.dtype), self.settings.fusion_strength)
+        return torch.cat([tokens[:, :prefix], fused], dim=1)
+
+    def _learn_graph(self, passes: dict[bool, Top]) -> None:
+        """It is replaced, not overwritten: the backward pass still needs this step's graph."""
+        if not (self.training and self.settings.graph):
+            return
+        scores = transferability(next(iter(passes.values())).patch_logits)
+        prefix = self.vit.num_prefix_tokens
+        if self.settings.graph_form == "paper":
+            self.graph = ranks.average(transferability_graph(scores, prefix))
+        else:
+            self.graph = rescaled_graph(ranks.average(scores.mean(dim=(0, 1))), prefix)
+
+
+def _joined(source: Top, target: Top) -> Top:
+    return Top(*map(torch.cat, zip(source, target, strict=True)))
 
 
 METHOD = FFTAT

@@ -114,10 +114,19 @@ class TVT(Method):
             tokens = blocks.recomputed(self.vit, blocks.run_block, block, tokens)
         return tokens
 
-    def last_block(self, tokens: Tensor, strength: Tensor | None = None) -> Top:
-        """Transferability-aware attention: softmax(q K' / sqrt(d)) * [1; C], not renormalised."""
+    def last_block(
+        self, tokens: Tensor, strength: Tensor | None = None, normed: Tensor | None = None
+    ) -> Top:
+        """Transferability-aware attention: softmax(q K' / sqrt(d)) * [1; C], not renormalised.
+
+        `normed` stands in for the output of the block's first LayerNorm.
+        """
         block, prefix = blocks.top_block(self.vit), self.vit.num_prefix_tokens
-        query, key, value, gate = blocks.project(block, tokens, blocks.readout_rows(self.vit))
+        normed, rows = (
+            block.norm1(tokens) if normed is None else normed,
+            blocks.readout_rows(self.vit),
+        )
+        query, key, value, gate = blocks.project_normed(block, normed, rows)
         patch_keys = key[:, :, prefix:]
         if strength is not None:
             patch_keys = reverse_gradient(patch_keys, strength)

@@ -49,8 +49,11 @@ def embed(vit: VisionTransformer, images: Tensor) -> Tensor:
 
 def project(block: Block, tokens: Tensor, rows: int | None = None) -> Projection:
     """Keys and values of all tokens; queries of the first `rows`, or of all."""
+    return project_normed(block, block.norm1(tokens), rows)
+
+
+def project_normed(block: Block, normed: Tensor, rows: int | None = None) -> Projection:
     attention = attention_of(block)
-    normed = block.norm1(tokens)
     asking = normed if rows is None else normed[:, :rows]
     if rows is None:
         parts = attention.qkv(normed).chunk(3, dim=-1)

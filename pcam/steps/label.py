@@ -4,6 +4,7 @@ import logging
 from typing import NamedTuple
 
 from pcam import ranks
+from pcam.devices import pick_device, working_on
 from pcam.encoders.backbone import Backbone
 from pcam.labelling.linear import EncoderFeatures
 from pcam.labelling.pseudo_labels import Labelling, PseudoLabels, certainty
@@ -54,6 +55,11 @@ def by_source_model(task: TaskFeatures) -> Labelling:
 
 def label(task: TaskFeatures, learning: Learning | None = None) -> TaskLabels:
     """The source model is the weakest, so it counts only for methods without teachers."""
+    with working_on(pick_device(learning.runtime.device) if learning else None):
+        return _label(task, learning)
+
+
+def _label(task: TaskFeatures, learning: Learning | None) -> TaskLabels:
     found, course = {SOURCE_MODEL: by_source_model(task)}, Course()
     labels = found[SOURCE_MODEL].labels
     if task.teachers:

@@ -5,6 +5,7 @@ import logging
 import torch
 
 from pcam.data.batches import LabelledFeatures
+from pcam.devices import working_on
 from pcam.labelling.pseudo_labels import PseudoLabels
 from pcam.pairing import Pairing, PairingSettings, make_pairs
 from pcam.steps.extract import TaskFeatures
@@ -22,6 +23,7 @@ def pair(
         source, theirs = task.extracted.source.features, task.extracted.target
         reference = theirs.reference if settings.with_pretrained else None
         seen = LabelledFeatures(theirs.features, labels.probabilities, reference)
-    pairing = make_pairs(source, seen, task.table.screened(labels.foreign), settings, device)
+    with working_on(device):
+        pairing = make_pairs(source, seen, task.table.screened(labels.foreign), settings)
     log.info("Kept %d of %d pairs.", len(pairing.pairs), len(pairing.candidates))
     return pairing

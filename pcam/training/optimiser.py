@@ -74,6 +74,7 @@ def _groups(method: Method, settings: TrainingSettings) -> list[dict[str, Any]]:
     for name, parameter in method.named_parameters():
         if parameter.requires_grad:
             rate = rates.get(parameter, settings.discriminator_lr or head_lr)
+            rate *= settings.bias_lr_factor if name.endswith(".bias") else 1
             decays = parameter.ndim > 1 and name.endswith(".weight")
             groups.setdefault((rate, settings.weight_decay * decays), []).append(parameter)
     return [

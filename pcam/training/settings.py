@@ -44,6 +44,8 @@ class TrainingSettings(Settings):
     """For the head, if not `lr`."""
     discriminator_lr: PositiveFloat | None = None
     """For the layers that a method adds to the ViT, if not the head's."""
+    bias_lr_factor: PositiveFloat = 1.0
+    """Biases train at this many times their layer's rate."""
     momentum: float = Field(default=0.9, ge=0, lt=1)
     weight_decay: NonNegativeFloat = 1e-4
     warmup: Fraction = 0.1
@@ -73,6 +75,16 @@ class TrainingSettings(Settings):
                 "Make it a multiple of their number."
             )
         return self.batch_size // processes
+
+    def smaller_steps(self, processes: int) -> str:
+        """What to set where a step does not fit in memory."""
+        advice = "Set runtime.gradient_checkpointing to true, which changes no result"
+        if self.batch_size % (2 * processes) or self.batch_size < 4 * processes:
+            return f"{advice}, or lower backbone.image_size."
+        return (
+            f"{advice}. Or give this training a batch_size of {self.batch_size // 2} and an "
+            f"accumulation of {2 * self.accumulation}, which keeps the images of each step."
+        )
 
     def total_steps(self, images: int) -> int:
         a_step = self.batch_size * self.accumulation

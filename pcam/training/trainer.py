@@ -15,9 +15,9 @@ from torch.nn.parallel import DistributedDataParallel
 from pcam import ranks
 from pcam.data.batches import Batch, Batches, RoundData, Task
 from pcam.data.loading import Loader
-from pcam.data.views import box_area
-from pcam.devices import seed_generators
-from pcam.errors import UserError
+from pcam.data.views import foreground_rate
+from pcam.devices import seed_generators, working_on
+from pcam.errors import UserError, memory_advice
 from pcam.methods.base import Inference, Method
 from pcam.networks.layers import share_statistics
 from pcam.progress import Progress
@@ -88,7 +88,7 @@ class Trainer:
         self._start = start
         self._resume()
         network, self._counted_until = self._network(), perf_counter()
-        with self._termination:
+        with self._termination, working_on(self._loader.device):
             try:
                 if self.round_data is None:
                     self._prepare(given or RoundData())
@@ -168,7 +168,8 @@ class Trainer:
         self.method.train()
         with closing(self._loader.load(batches, numbers)) as loaded:
             while self.step < end:
-                factor = self._take_step(network, loaded)
+                with memory_advice(settings.smaller_steps(ranks.count())):
+                    factor = self._take_step(network, loaded)
                 if self.step == end or self.step % self._steps_a_point == 0:
                     progress.note(f"loss {self.curves.flush(self.step):.3f}")
                     self.curves.record(self.step, {"lr": settings.lr * factor})
@@ -251,12 +252,15 @@ class Trainer:
             values = {
                 "pair_count": len(pairs),
                 "pair_coverage": len(pairs[:, 1].unique()) / len(usable),
-                "foreground_rate/source": _foreground_rate(round_data.source_boxes),
-                "foreground_rate/target": _foreground_rate(round_data.target_boxes),
+                "foreground_rate/source": self._foreground_rate(round_data.source_boxes),
+                "foreground_rate/target": self._foreground_rate(round_data.target_boxes),
             }
         if before is not None:
             values["pseudo_label_churn"] = _changed(round_data.pseudo_labels, before)
         self.curves.record(self.step, values)
+
+    def _foreground_rate(self, boxes: Tensor | None) -> float:
+        return foreground_rate(boxes, self._loader.preprocessing)
 
     def _pause(self) -> None:
         """A point at which the state is whole."""
@@ -284,7 +288,3 @@ def _objective(losses: object, method: Method) -> Tensor:
 
 def _changed(labels: Tensor, before: Tensor) -> float:
     return (labels != before).float().mean().item()
-
-
-def _foreground_rate(boxes: Tensor | None) -> float:
-    return 1.0 if boxes is None else box_area(boxes).mean().item()

@@ -2,15 +2,15 @@
 
 import signal
 import subprocess
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from ..process.lifetime import SECONDS_TO_END
 from .addresses import Started
-
-_SECONDS_TO_END = 20
 
 
 def start(command: Sequence[str], log: Path, environment: Mapping[str, str]) -> Started:
@@ -50,7 +50,8 @@ def end(processes: Iterable[psutil.Process]) -> None:
         for process in family:
             with suppress(psutil.Error):
                 stop(process)
-        for _ in range(_SECONDS_TO_END * 5):
+        deadline = time.monotonic() + SECONDS_TO_END
+        while family and time.monotonic() < deadline:
             family = [p for p in psutil.wait_procs(family, timeout=0.2)[1] if not _is_zombie(p)]
 
 

@@ -7,6 +7,8 @@ import sys
 import threading
 import time
 
+SECONDS_TO_END = 60
+"""What a stage has after SIGTERM to write its checkpoint. The files in deploy/ allow the same."""
 _PR_SET_PDEATHSIG = 1
 
 

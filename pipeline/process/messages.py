@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pcam.errors import UserError
+from pcam.errors import UserError, memory_advice
 
 MISTAKE_FILE = "PCAM_MISTAKE_FILE"
 """Names a file for a stage's message, so that whoever started DVC can show it last."""
@@ -38,7 +38,8 @@ def plain_messages() -> Iterator[None]:
         logger.handlers, logger.propagate = [handler], False
         logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
     try:
-        yield
+        with memory_advice():
+            yield
     except KeyboardInterrupt:
         raise SystemExit(130) from None
     except UserError as error:

@@ -1,7 +1,6 @@
 """Published accuracies, by benchmark, method and column.
 
-Columns are `source→target`, a class or `Mean`. Figures for single tasks and classes are from the
-PCaM paper (Zang et al., 2025). docs/benchmarks.md names the sources of the means.
+Columns are `source→target`, a class or `Mean`. docs/benchmarks.md names the figures' sources.
 """
 
 from collections.abc import Sequence
@@ -10,6 +9,10 @@ from pcam.config.benchmarks import BENCHMARKS
 
 MEAN = "Mean"
 
+_OFFICE31 = (
+    *("amazon→webcam", "dslr→webcam", "webcam→dslr"),
+    *("amazon→dslr", "dslr→amazon", "webcam→amazon"),
+)
 _OFFICE_HOME = [f"{source}→{target}" for source, target in BENCHMARKS["office-home"].tasks]
 _VISDA = (
     *("aeroplane", "bicycle", "bus", "car", "horse", "knife", "motorcycle", "person", "plant"),
@@ -29,6 +32,10 @@ def _row(columns: Sequence[str], figures: str) -> dict[str, float]:
 
 PUBLISHED = {
     "office31": {"source_only": {MEAN: 88.8}, "cdtrans": {MEAN: 92.6}, "tvt": {MEAN: 93.8}},
+    "office31-small": {
+        "source_only": _row(_OFFICE31, "86.9 97.7 99.6 87.6 74.9 73.5 86.7"),
+        "cdtrans": _row(_OFFICE31, "93.5 98.2 99.6 94.6 78.4 78.0 90.4"),
+    },
     "office-home": {
         "source_only": {MEAN: 74.8},
         "cdtrans": _row(

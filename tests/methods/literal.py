@@ -9,10 +9,12 @@ def embed(vit, image):
     return vit.norm_pre(vit._pos_embed(vit.patch_embed(image[None])))[0]
 
 
-def heads(block, tokens):
+def heads(block, tokens, normed=None):
     """Each head's query, key and value, (T, d)."""
     attention = block.attn
-    parts = attention.qkv(block.norm1(tokens)).split(attention.head_dim, dim=1)
+    parts = attention.qkv(block.norm1(tokens) if normed is None else normed).split(
+        attention.head_dim, dim=1
+    )
     count = attention.num_heads
     return [
         (attention.q_norm(parts[h]), attention.k_norm(parts[count + h]), parts[2 * count + h])
@@ -20,10 +22,10 @@ def heads(block, tokens):
     ]
 
 
-def attention_block(block, residual, asking, asked, graph=1.0, scores=None):
+def attention_block(block, residual, asking, asked, graph=1.0, scores=None, normed=None):
     """Add attention of `asking` on `asked` to `residual`, then the MLP."""
     outputs = []
-    pairs = zip(heads(block, asking), heads(block, asked), strict=True)
+    pairs = zip(heads(block, asking, normed), heads(block, asked, normed), strict=True)
     for head, ((query, _, _), (_, key, value)) in enumerate(pairs):
         matrix = (query @ key.T * graph / math.sqrt(key.shape[1])).softmax(dim=1)
         outputs.append((matrix if scores is None else matrix * scores[head]) @ value)

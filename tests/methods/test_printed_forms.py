@@ -60,6 +60,18 @@ def test_the_box_holds_every_patch_above_the_threshold(monkeypatch):
     assert (4 * boxes).tolist() == [[2, 1, 3, 2], [1, 0, 4, 3], [0, 0, 4, 4]]
 
 
+@torch.no_grad()
+def test_the_scaled_box_does_not_depend_on_the_rollouts_level(monkeypatch):
+    raw = torch.full((3, 4, 4), 11.0)
+    raw[0, 1, 2], raw[0, 3, 3], raw[1, 0, 1], raw[1, 2, 3] = 21, 11.4, 21, 11.6
+    monkeypatch.setattr(
+        "pcam.methods.parts.rollout_locator.rollouts", lambda *_: raw.view(1, 3, 16)
+    )
+    settings = LocatorSettings(**PRINTED | {"box_rule": "every_scaled_patch"}, box_threshold=0.05)
+    boxes, _ = RolloutLocator(settings).find(tiny_vit(), random_images(3), random_images(3))
+    assert (4 * boxes).tolist() == [[2, 1, 3, 2], [1, 0, 4, 3], [0, 0, 4, 4]]
+
+
 def test_blanking_hides_what_lies_outside_each_box_of_a_pair():
     settings = {"box_threshold": 0.8, "min_box_side": 0, "rollout": "cross"}
     blanking = toy_method("pcam", **settings, crop=False, blank_background=True).eval()

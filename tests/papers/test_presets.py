@@ -40,7 +40,7 @@ def write_list(path, images, base):
 
 def miniature(name, root):
     """Returns the number of images that each target should have scored."""
-    if name == "office31":
+    if name.startswith("office31"):
         for seed, domain in enumerate(("amazon", "dslr", "webcam")):
             write_domain(root / "office" / domain / "images", seed, count=2)
     elif name == "office-home":
@@ -126,7 +126,14 @@ def test_a_preset_runs_through_the_whole_dag(name, store, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "tasks"),
-    {"office31": 6, "office-home": 12, "visda": 1, "domainnet": 30, "aid-nwpu": 1}.items(),
+    {
+        "office31": 6,
+        "office31-small": 6,
+        "office-home": 12,
+        "visda": 1,
+        "domainnet": 30,
+        "aid-nwpu": 1,
+    }.items(),
 )
 def test_a_preset_has_all_tasks_and_is_comparable_to_the_papers(name, tasks):
     params, recipes = check_params(edited(name))
@@ -153,7 +160,7 @@ def test_a_change_marks_the_methods_that_it_touches(assignment, changed):
 
 def test_published_rows_average_to_their_means():
     rows = [row for methods in PUBLISHED.values() for row in methods.values() if len(row) > 1]
-    assert len(rows) == 6
+    assert len(rows) == 8
     for row in rows:
         parts = [value for column, value in row.items() if column != MEAN]
         assert sum(parts) / len(parts) == pytest.approx(row[MEAN], abs=0.11)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from pcam.config.benchmarks import BENCHMARKS
 from pcam.config.presets import preset_text
@@ -10,12 +11,22 @@ from pcam.config.yaml_text import parse_yaml
 from pcam.data.image_set import ImageSet
 from pcam.data.loading import Loader
 from pcam.data.views import Preprocessing
+from pcam.encoders.backbone import BackboneSettings, load_backbone
 from pcam.networks.architecture import create_network
 from pcam.training.optimiser import Optimiser
 from pcam.training.trainer import Trainer
 from pipeline.config.schema import check_params
 from tests.data.test_views import box_shown, ruler
-from tests.tiny import task_of, tiny_architecture
+from tests.tiny import (
+    FAMILIES,
+    SHAPE,
+    SIZE,
+    assert_close,
+    random_images,
+    task_of,
+    tiny_architecture,
+    tiny_vit,
+)
 from tests.toy import toy_method
 
 CPU = torch.device("cpu")
@@ -33,7 +44,10 @@ def holds(settings, **expected):
 @every_preset
 def test_cdtrans(name):
     (params, recipes), visda = preset(name), name == "visda"
-    assert params.backbone.name.startswith("deit_base_distilled_patch16_224")
+    backbone = "deit_small_patch16" if name.endswith("small") else "deit_base_distilled_patch16"
+    assert params.backbone.name.startswith(backbone) and not params.backbone.distillation_token
+    holds(params.pretrain, warmup=0.5 if visda else 1, bias_lr_factor=2)
+    holds(recipes["cdtrans"].training, bias_lr_factor=2)
     holds(params.backbone.options, neck=True, drop_path_rate=0.1)
     holds(params.pretrain, epochs=20 if visda else 10, lr=5e-4 if visda else 8e-3)
     holds(params.pretrain, label_smoothing=0.1, optimiser="sgd")
@@ -47,7 +61,7 @@ def test_pcam(name):
     holds(training, optimiser="sgd", momentum=0.9, weight_decay=1e-4, lr=8e-3 if visda else 3e-3)
     holds(training, epochs=40, warmup=10 / 40, batch_size=64)
     holds(settings, focus_weight=0.5 if visda else 1, focus_at_prediction=False, zooms=1)
-    holds(settings, min_box_side=0, box_threshold=0.05, box_rule="every_patch")
+    holds(settings, min_box_side=0, box_threshold=0.05, box_rule="every_scaled_patch")
     holds(settings, rollout="cross", rollout_of="tokens")
     assert params.backbone.image_size == 224
 
@@ -67,6 +81,7 @@ def test_tvt_and_fftat(name, method):
     assert recipe.settings.start == "pretrained"
     if method == "fftat":
         holds(recipe.settings, fusion=1, graph=True, graph_blocks=None, pseudo_label_weight=0)
+        holds(recipe.settings, fusion_strength=0.25, graph_form="paper", fuse_after_norm=False)
 
 
 @pytest.mark.parametrize(
@@ -98,6 +113,31 @@ def test_the_discriminators_and_the_head_move_at_their_own_rates():
         torch.testing.assert_close(parameter, before[name] - rate)
 
 
+def test_cdtranss_biases_move_at_twice_the_rate():
+    method, training = toy_method("cdtrans"), preset("office31")[1]["cdtrans"].training
+    before = {name: parameter.clone() for name, parameter in method.named_parameters()}
+    plain = training.model_copy(update={"clip": None, "weight_decay": 0})
+    optimiser = Optimiser(method, plain, CPU)
+    optimiser.backward(sum(parameter.sum() for parameter in method.parameters()))
+    optimiser.step(1.0)
+    for name, parameter in method.named_parameters():
+        torch.testing.assert_close(parameter, before[name] - (0.016 if "bias" in name else 0.008))
+
+
+@torch.no_grad()
+def test_a_distilled_deit_runs_as_if_it_had_no_distillation_token(tmp_path):
+    distilled, images = tiny_vit(family="distilled").eval(), random_images(3)
+    save_file(distilled.state_dict(), path := tmp_path / "weights.safetensors")
+    named = {"name": FAMILIES["distilled"], "weights": str(path), "image_size": SIZE}
+    backbone = load_backbone(BackboneSettings(**named, options=SHAPE, distillation_token=False))
+    plain = backbone.new_network(3).eval()
+    patches = distilled.patch_embed(images) + distilled.pos_embed[:, 2:]
+    first = (distilled.cls_token + distilled.pos_embed[:, :1]).expand(3, -1, -1)
+    expected = distilled.norm(distilled.blocks(torch.cat([first, patches], dim=1)))
+    assert_close(plain.forward_features(images), expected)
+    assert backbone.card.architecture.timm_name == FAMILIES["deit"]
+
+
 @pytest.mark.parametrize(
     ("name", "trained", "predicted"),
     [
@@ -121,7 +161,10 @@ def test_the_region_that_each_method_sees(name, trained, predicted, tmp_path):
     images = ImageSet([tmp_path / "ruler.png"] * 2)
     short = {"steps": 1, "epochs": None, "batch_size": 32}
     task = task_of(images, torch.arange(2), images)
-    Trainer(method, task, recipe.training.model_copy(update=short), loader).run()
+    trainer = Trainer(method, task, recipe.training.model_copy(update=short), loader)
+    trainer.run()
+    rates = [each.value for each in trainer.curves.points if "foreground_rate" in each.name]
+    assert rates == pytest.approx([1, 1] * (name in ("cdtrans", "pcam")))
 
     def shown(views):
         return np.array([box_shown(255 * view.permute(1, 2, 0)) for view in views])

@@ -15,6 +15,7 @@ from pcam.errors import UserError
 _FOLDER = Path(__file__).parent
 # The authors' reversal rises over this many calls, and a step calls the patches' twice.
 _REVERSAL_CALLS = 10_000
+_SOURCE_WARMUP_EPOCHS = 10
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +33,10 @@ def preset_text(name: str) -> str:
 
 
 def machine_preset() -> str:
-    import torch
+    from pcam.devices import pick_device  # here, as torch takes seconds to import
 
-    preset = "gpu" if torch.cuda.is_available() else "cpu"
-    found = "a CUDA GPU" if preset == "gpu" else "no CUDA GPU"
+    preset = "gpu" if pick_device().type == "cuda" else "cpu"
+    found = "a CUDA GPU" if preset == "gpu" else "no CUDA GPU that it can use"
     log.info("Using the preset '%s', as this machine has %s.", preset, found)
     return preset
 
@@ -67,10 +68,12 @@ def _paper_preset(benchmark: Benchmark) -> str:
             for key, value in vars(recipe).items()
             if isinstance(value, int | float)
         },
+        source_warmup=_plain(_SOURCE_WARMUP_EPOCHS / recipe.source_epochs),
         tvt=_adversarial(recipe.tvt, batch_size=64),
         fftat=_adversarial(recipe.fftat, batch_size=16),
         name=benchmark.name,
         title=benchmark.title,
+        backbone=benchmark.backbone,
         domains=paths([*benchmark.domains], "domains"),
         held_out=paths([*benchmark.held_out], "held_out"),
         sources=", ".join(dict.fromkeys(source for source, _ in benchmark.tasks)),

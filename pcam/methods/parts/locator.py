@@ -30,8 +30,8 @@ class LocatorSettings(Settings):
     """What the cross rollout compares: queries with keys, or the tokens, as Eq. 5 is printed."""
     rollout_layers: PositiveInt | None = None
     """How many of the last layers the rollout sums. The paper's is all."""
-    box_rule: Literal["heaviest_region", "every_patch"] = "heaviest_region"
-    """The first reads the map scaled from 0 to 1. The second is Eq. 7, on the rollout as it is."""
+    box_rule: Literal["heaviest_region", "every_scaled_patch", "every_patch"] = "heaviest_region"
+    """The first two read the map scaled from 0 to 1. The last is Eq. 7 as printed, on raw sums."""
     box_threshold: float = Field(default=0.3, ge=0, lt=1)
     box_margin: NonNegativeFloat = 0.0
     min_box_side: float = Field(default=0.5, ge=0, le=1)

@@ -32,8 +32,9 @@ class RolloutLocator(Locator):
         if self.settings.box_rule == "heaviest_region":
             return super().find(vit, crops, partners)
         found = self._rollouts(vit, crops, partners)
-        maps, total = _scaled(found), found.sum(dim=0)
-        above = total > self.settings.box_threshold
+        maps = _scaled(found)
+        read = found.sum(dim=0) if self.settings.box_rule == "every_patch" else maps.flatten(1)
+        above = read > self.settings.box_threshold
         above = above | ~above.any(dim=1, keepdim=True)  # where none is, the image stays whole
         return self.boxes_around(above.reshape(maps.shape)), maps
 
