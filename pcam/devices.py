@@ -61,9 +61,9 @@ def _gpu_fault(index: int) -> str | None:
     try:
         torch.ones(1, device=f"cuda:{index}").add(1).item()
     except RuntimeError as error:
-        if is_out_of_memory(error):
+        if is_out_of_memory(error) or "busy" in str(error):
             raise UserError(
-                f"GPU number {index} has no free memory. End what holds it, or ask for another "
+                f"GPU number {index} is full or taken. End what holds it, or ask for another "
                 "device, such as cuda:1 or cpu."
             ) from None
         return str(error).strip().partition("\n")[0]

@@ -144,9 +144,8 @@ def main_directions(features: Tensor, count: int) -> Tensor:
     features = features.to(working_device())
     variances, directions = torch.linalg.eigh((features.T @ features).cpu())
     scales = variances[-count:].clamp(min=1e-6) ** -0.25
-    return F.normalize(
-        (features @ directions[:, -count:].to(features.device)).cpu() * scales, dim=1
-    )
+    projected = features @ directions[:, -count:].to(features.device)
+    return F.normalize(projected.cpu() * scales, dim=1)
 
 
 def neighbour_graph(features: Tensor, neighbours: int) -> Tensor:

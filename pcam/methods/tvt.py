@@ -122,10 +122,8 @@ class TVT(Method):
         `normed` stands in for the output of the block's first LayerNorm.
         """
         block, prefix = blocks.top_block(self.vit), self.vit.num_prefix_tokens
-        normed, rows = (
-            block.norm1(tokens) if normed is None else normed,
-            blocks.readout_rows(self.vit),
-        )
+        normed = block.norm1(tokens) if normed is None else normed
+        rows = blocks.readout_rows(self.vit)
         query, key, value, gate = blocks.project_normed(block, normed, rows)
         patch_keys = key[:, :, prefix:]
         if strength is not None:

@@ -59,9 +59,10 @@ def test_a_rank_does_not_fall_back_alone(gpu, monkeypatch):
         devices.pick_device()
 
 
-def test_a_full_gpu_is_not_taken_for_a_broken_one(gpu):
-    gpu(torch.OutOfMemoryError(FULL))
-    with pytest.raises(UserError, match="has no free memory"):
+@pytest.mark.parametrize("message", [FULL, "CUDA-capable device(s) is/are busy or unavailable"])
+def test_an_occupied_gpu_is_not_passed_over_like_a_broken_one(message, gpu):
+    gpu(RuntimeError(message))
+    with pytest.raises(UserError, match="is full or taken"):
         devices.pick_device()
 
 
